@@ -1,0 +1,25 @@
+"""CBAM, with which the Refined Transformer refines a map before it clusters it (the paper's equation 2)."""
+
+import torch
+from torch import Tensor, nn
+
+
+class CBAM(nn.Module):
+    """A gate on channels, then one on positions. timm's `CbamModule` has a BatchNorm that the equation lacks."""
+
+    def __init__(self, dim: int, device: torch.device | str | None = None, dtype: torch.dtype | None = None) -> None:
+        super().__init__()
+        hidden = max(1, dim // 16)
+        self.fc1 = nn.Linear(dim, hidden, bias=False, device=device, dtype=dtype)
+        self.act = nn.ReLU()
+        self.fc2 = nn.Linear(hidden, dim, bias=False, device=device, dtype=dtype)
+        self.channel_gate = nn.Sigmoid()
+        self.conv = nn.Conv2d(2, 1, kernel_size=7, padding=3, bias=False, device=device, dtype=dtype)
+        self.spatial_gate = nn.Sigmoid()
+
+    def forward(self, x: Tensor) -> Tensor:
+        # amax, because adaptive max pooling has no deterministic backward on CUDA.
+        pooled = torch.stack([x.mean((1, 2)), x.amax((1, 2))], dim=1)  # (B, 2, C)
+        x = x * self.channel_gate(self.fc2(self.act(self.fc1(pooled))).sum(1))[:, None, None]
+        pooled = torch.stack([x.mean(3), x.amax(3)], dim=1)  # (B, 2, H, W)
+        return x * self.spatial_gate(self.conv(pooled)).permute(0, 2, 3, 1)

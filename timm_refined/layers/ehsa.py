@@ -1,0 +1,68 @@
+"""EHSA, WINter-ViT's efficient head attention.
+
+The paper gates each head's scores A = Q K^T / sqrt(d) and normalises them with a one-group GroupNorm. Softmax
+cancels the mean that the norm subtracts, so what remains is one temperature per window and head. That needs only
+the first two moments of A, and leaves the attention itself to the fused kernel.
+"""
+
+from typing import Any
+
+import torch
+from timm.layers import register_notrace_function
+from torch import Tensor, nn
+
+from .precision import at_least_float32, precise_bmm
+from .window_attention import FusedWindowAttention
+
+
+@register_notrace_function
+def score_moments(q: Tensor, k: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The means of A and of A^2 over real queries and keys, each (windows, heads), without forming A."""
+    heads, slots, depth = q.shape[1], q.shape[2], q.shape[3]
+    q, k = at_least_float32(q), at_least_float32(k)
+    if real is None:
+        count = q.new_ones(1) * slots
+    else:
+        count = real.sum(1, keepdim=True).to(q.dtype)
+        keep = real[:, None, :, None].to(q.dtype)
+        q, k = q * keep, k * keep
+    q, k = q.flatten(0, 1), k.flatten(0, 1)  # (windows * heads, N, d)
+    total = (q.sum(1) * k.sum(1)).sum(1)
+    total_square = (precise_bmm(q.mT, q) * precise_bmm(k.mT, k)).flatten(1).sum(1)
+    pairs = count * count
+    return total.view(-1, heads) / (pairs * depth**0.5), total_square.view(-1, heads) / (pairs * depth)
+
+
+def gated_variance(gate: Tensor, mean: Tensor, mean_square: Tensor) -> Tensor:
+    """The variance of gate * A over all heads of a window: (windows, 1)."""
+    variance = (gate * gate * mean_square).mean(1, keepdim=True) - (gate * mean).mean(1, keepdim=True) ** 2
+    return variance.clamp(min=0.0)  # rounding takes the difference below zero where A is constant
+
+
+class EHSA(FusedWindowAttention):
+    """Window attention whose heads are gated by their mean score. Takes the arguments of timm's `WindowAttention`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        table = self.relative_position_bias_table
+        self.gate_weight = nn.Parameter(table.new_zeros(self.num_heads))
+        self.gate_bias = nn.Parameter(table.new_zeros(self.num_heads))
+        self.norm_weight = nn.Parameter(table.new_ones(self.num_heads))
+        self.eps = 1e-5
+        # Modules, so that forward hooks can read both values: (windows, heads).
+        self.gate = nn.Sigmoid()
+        self.temperature = nn.Identity()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if hasattr(self, "norm_weight"):  # timm's constructor calls this before ours has run
+            nn.init.zeros_(self.gate_weight)
+            nn.init.zeros_(self.gate_bias)
+            nn.init.ones_(self.norm_weight)
+
+    def scale_queries(self, q: Tensor, k: Tensor, real: Tensor | None) -> Tensor:
+        mean, mean_square = score_moments(q, k, real)
+        gate = self.gate(self.gate_weight * mean + self.gate_bias)
+        variance = gated_variance(gate, mean, mean_square)
+        temperature = self.temperature(self.norm_weight * gate * torch.rsqrt(variance + self.eps))
+        return q * temperature.type_as(q)[:, :, None, None]

@@ -1,0 +1,35 @@
+"""The patch embedding: checks the input, and pads it to whole patches."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from timm.layers import PatchEmbed, register_notrace_function
+from torch import Tensor
+
+
+@register_notrace_function
+def _checked(x: Tensor, channels: int, size: tuple[int, int], strict: bool) -> Tensor:
+    if x.dim() != 4 or x.shape[1] != channels or x.shape[2] < 32 or x.shape[3] < 32:
+        raise ValueError(
+            f"Expected images of shape (batch, {channels}, height >= 32, width >= 32), got {list(x.shape)}."
+        )
+    if strict and (x.shape[2] != size[0] or x.shape[3] != size[1]):
+        raise ValueError(
+            f"With strict_img_size, expected images of shape (batch, {channels}, {size[0]}, {size[1]}), "
+            f"got {list(x.shape)}."
+        )
+    return x
+
+
+class CheckedPatchEmbed(PatchEmbed):
+    """timm's `PatchEmbed` with `dynamic_img_pad`, NHWC output, and errors that name the shape they expect."""
+
+    def __init__(self, *, in_chans: int = 3, **kwargs: Any) -> None:
+        super().__init__(in_chans=in_chans, dynamic_img_pad=True, **kwargs)
+        self.in_chans = in_chans
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = _checked(x, self.in_chans, self.img_size, self.strict_img_size)
+        rows, columns = self.patch_size
+        x = F.pad(x, (0, (columns - x.shape[3] % columns) % columns, 0, (rows - x.shape[2] % rows) % rows))
+        return self.norm(self.proj(x).permute(0, 2, 3, 1))

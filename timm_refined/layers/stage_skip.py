@@ -1,0 +1,12 @@
+"""The shortcut that WINter-ViT takes around a stage. The skip is the paper's; this form of it is ours."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def shortcut(x: Tensor) -> Tensor:
+    """(B, H, W, C) to (B, H/2, W/2, 2C) without parameters: the mean of each 2x2 block, twice."""
+    x = F.pad(x, (0, 0, 0, x.shape[2] % 2, 0, x.shape[1] % 2))  # as PatchMerging does
+    x = F.avg_pool2d(x.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
+    return torch.cat([x, x], dim=3)

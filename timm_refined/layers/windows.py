@@ -1,0 +1,41 @@
+"""Swin's windows as a grouping (see `groups`), so that one gather does the shift, the padding and the partition."""
+
+import torch
+from timm.layers import register_notrace_function
+from timm.models.swin_transformer import window_partition
+from torch import Tensor
+
+
+def _partition(grid: Tensor, window: tuple[int, int]) -> Tensor:
+    """(H, W) to (windows, slots)."""
+    return window_partition(grid[None, :, :, None], window).flatten(1)
+
+
+def _padded_size(x: Tensor, window: tuple[int, int]) -> tuple[int, int]:
+    rows = (x.shape[1] + window[0] - 1) // window[0]
+    columns = (x.shape[2] + window[1] - 1) // window[1]
+    return rows * window[0], columns * window[1]
+
+
+@register_notrace_function
+def window_order(x: Tensor, window: tuple[int, int], shift: tuple[int, int]) -> Tensor:
+    """The grouping of a map into windows: (1, windows, slots). As in timm, the padding follows the shift."""
+    height, width = x.shape[1], x.shape[2]
+    padded_height, padded_width = _padded_size(x, window)
+    row = torch.arange(padded_height, device=x.device).unsqueeze(1)
+    column = torch.arange(padded_width, device=x.device)
+    token = (row + shift[0]) % height * width + (column + shift[1]) % width
+    token = token.masked_fill((row >= height) | (column >= width), height * width)
+    return _partition(token, window).unsqueeze(0)
+
+
+@register_notrace_function
+def shift_mask(x: Tensor, window: tuple[int, int], shift: tuple[int, int]) -> Tensor | None:
+    """timm's mask, -100 between the parts of a window that the shift brought together: (windows, slots, slots)."""
+    if shift[0] == 0 and shift[1] == 0:
+        return None
+    height, width = _padded_size(x, window)
+    below = torch.arange(height, device=x.device).unsqueeze(1) >= height - shift[0]
+    right = torch.arange(width, device=x.device) >= width - shift[1]
+    part = _partition(2 * below.long() + right.long(), window)
+    return (part.unsqueeze(1) != part.unsqueeze(2)).to(x.dtype) * -100.0
