@@ -1,0 +1,44 @@
+import pytest
+import torch
+from timm.models.swin_transformer import SwinTransformerBlock
+
+import literal
+from helpers import assert_close, randomise
+from timm_refined.layers.ehsa import EHSA, score_moments
+from timm_refined.layers.window_attention import FusedWindowAttention
+from timm_refined.models.trunk import WindowBlock
+
+
+@pytest.mark.parametrize("attention", [EHSA, FusedWindowAttention])
+@pytest.mark.parametrize("size", [(56, 56), (15, 19), (2, 2)])
+@pytest.mark.parametrize(("window", "shift"), [((7, 7), (0, 0)), ((7, 7), (3, 3)), ((4, 6), (0, 3))])
+def test_matches_the_equation(attention, size, window, shift):
+    swin_block = SwinTransformerBlock(12, (56, 56), num_heads=3, window_size=window, shift_size=shift)
+    block = randomise(WindowBlock(swin_block, attention).double())
+    x = torch.randn(2, *size, 12, dtype=torch.float64)
+    expected = [literal.window_attention(block.attn, image, 3, window, shift, attention is EHSA) for image in x]
+    assert_close(block._attn(x), torch.stack(expected))
+
+
+def test_the_literal_norm_is_torchs_group_norm():
+    layer = randomise(EHSA(12, 3).double())
+    scores = torch.randn(3, 49, 49, dtype=torch.float64)
+    gate = torch.sigmoid(layer.gate_weight * scores.mean((1, 2)) + layer.gate_bias)[:, None, None]
+    expected = torch.nn.functional.group_norm((gate * scores)[None], 1, layer.norm_weight)[0]
+    assert_close(literal.ehsa_scores(layer, scores, torch.ones(49, dtype=torch.bool)), expected)
+
+
+def test_statistics_do_not_overflow_in_half_precision():
+    q, k = (100 * torch.randn(2, 4, 3, 49, 32)).half()
+    scores = q.double() @ k.double().mT / 32**0.5
+    with torch.autocast("cpu", torch.float16):
+        mean, mean_square = score_moments(q, k, None)
+    torch.testing.assert_close(mean, scores.mean((2, 3)).float(), rtol=1e-4, atol=1e-3)
+    torch.testing.assert_close(mean_square, scores.square().mean((2, 3)).float(), rtol=1e-4, atol=0)
+
+
+def test_constant_scores_stay_finite():
+    layer = EHSA(32, 1)
+    x = 30 * torch.randn(64, 1, 32).expand(-1, 49, -1)
+    layer(x).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in layer.parameters())

@@ -1,0 +1,123 @@
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+
+import literal
+from helpers import NARROW, SWIN, SWITCHED, TINY, assert_close, narrow, randomise
+
+ALL = [*TINY, "refined_small"]
+
+
+def assert_literal(model, name, switches, x, num_heads=NARROW["num_heads"]):
+    if name.startswith("refined"):
+        parts = {"clustered": True, "cbam_on": switches.get("cbam", True)}
+    else:
+        names = {"ehsa_on": "ehsa", "hlsa_on": "hlsa", "skip_on": "stage_skip"}
+        parts = {part: switches.get(switch, True) for part, switch in names.items()}
+    with torch.no_grad():
+        last, features = model.forward_intermediates(x)
+        for i, image in enumerate(x):
+            expected = literal.stages(model, image, num_heads, **parts)
+            assert_close([feature[i].permute(1, 2, 0) for feature in features], expected)
+            assert_close(model.forward_head(last)[i], literal.logits(model, expected[-1]))
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "drop_path"),
+    [("refined_tiny", 28_412_065, 0.2), ("winter_vit_tiny", 29_745_496, 0.2), ("refined_small", 49_828_981, 0.3)],
+)
+def test_registered_with_the_designed_size(name, parameters, drop_path):
+    assert f"{name}.swin_in1k" in timm.list_pretrained()
+    model = timm.create_model(name, device="meta")
+    assert sum(parameter.numel() for parameter in model.parameters()) == parameters
+    assert model.layers[-1].blocks[-1].drop_path1.drop_prob == pytest.approx(drop_path)
+    assert model.pretrained_cfg["fixed_input_size"] is False
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_full_size_model_matches_the_equations(name):
+    model = randomise(timm.create_model(name, weight_init="skip")).double()
+    assert_literal(model, name, {}, torch.randn(1, 3, 224, 224, dtype=torch.float64), (3, 6, 12, 24))
+
+
+@pytest.mark.parametrize(("name", "switches"), SWITCHED, ids=str)
+def test_every_set_of_switches_matches_the_equations(name, switches):
+    assert_literal(narrow(name, **switches).double(), name, switches, torch.randn(2, 3, 97, 130, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_one_instance_matches_the_equations_at_any_size_in_any_order(name):
+    model = narrow(name).double()
+    for size in [(225, 301), (32, 32), (1024, 1024), (33, 47), (40, 600), (224, 224)]:
+        assert_literal(model, name, {}, torch.randn(1, 3, *size, dtype=torch.float64))
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "size"),
+    [
+        ({}, (224, 224)),
+        (NARROW, (132, 260)),
+        (NARROW | {"img_size": (64, 256), "window_size": (6, 5), "head_dim": 8, "qkv_bias": False}, (100, 120)),
+        (NARROW | {"always_partition": True, "patch_size": 2}, (34, 50)),
+    ],
+)
+def test_winter_vit_with_its_switches_off_is_swin(kwargs, size):
+    swin = randomise(timm.create_model(SWIN, strict_img_size=False, **kwargs)).double()
+    ours = timm.create_model("winter_vit_tiny", ehsa=False, hlsa=False, stage_skip=False, **kwargs).double().eval()
+    ours.load_state_dict(swin.state_dict())
+    x = torch.randn(2, 3, *size, dtype=torch.float64)
+    assert_close(ours(x), swin(x), 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("name", "argument"), [("refined_tiny", "ehsa"), ("winter_vit_tiny", "cbam"), ("refined_small", "depht")]
+)
+def test_an_unknown_argument_is_an_error(name, argument):
+    with pytest.raises(TypeError, match=argument):
+        timm.create_model(name, **{argument: False})
+
+
+@pytest.mark.parametrize("value", ["false", "off", 2])
+def test_a_switch_is_true_or_false(value):
+    """train.py passes `--model-kwargs ehsa=false` on as text, which Python takes for true."""
+    with pytest.raises(TypeError, match="ehsa must be True or False"):
+        timm.create_model("winter_vit_tiny", ehsa=value)
+    with pytest.raises(TypeError, match="cbam must be True or False"):
+        timm.create_model("refined_tiny", cbam=value)
+
+
+@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("deferred", [False, True])
+def test_initial_values(name, deferred):
+    model = timm.create_model(name, depths=(2, 2), num_heads=(3, 6))
+    if deferred:
+        randomise(model).init_weights()
+    for key, value in model.named_parameters():
+        if key.endswith(("skip", "norm_weight", "norm.weight", "norm1.weight", "norm2.weight")):
+            assert (value == 1).all(), key
+        elif key.endswith("cbam.conv.weight"):
+            assert 0.09 < value.abs().max() <= 98**-0.5, key  # torch's default for a fan-in of 98
+        elif key.endswith(("bias", "gate_weight")) and "patch_embed" not in key:
+            assert (value == 0).all(), key
+        elif value.dim() == 2:
+            assert value.std().item() == pytest.approx(0.02, rel=0.15), key
+
+
+@pytest.mark.parametrize(("name", "switches"), SWITCHED, ids=str)
+def test_every_parameter_gets_a_gradient(name, switches):
+    model = timm.create_model(name, **NARROW | {"embed_dim": 64}, drop_path_rate=0.0, **switches)
+    F.cross_entropy(model(torch.randn(2, 3, 70, 90)), torch.tensor([1, 2])).backward()
+    assert [key for key, value in model.named_parameters() if value.grad is None or not value.grad.any()] == []
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_narrow_model_overfits_a_small_batch(name):
+    model = timm.create_model(name, **NARROW, num_classes=8, drop_path_rate=0.0)
+    x, labels = torch.randn(8, 3, 56, 56), torch.arange(8)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=2e-3)
+    for _ in range(40):
+        optimiser.zero_grad()
+        F.cross_entropy(model(x), labels).backward()
+        optimiser.step()
+    assert F.cross_entropy(model.eval()(x), labels) < 0.05

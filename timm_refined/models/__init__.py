@@ -1,0 +1,1 @@
+"""The two architectures: their blocks, models and timm entrypoints."""

@@ -1,0 +1,1 @@
+"""Weights: reading and converting a Swin, adapting it, and publishing the result."""

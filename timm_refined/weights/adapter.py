@@ -1,0 +1,34 @@
+"""Adapters: the few tensors in which an adapted model differs from a merely converted one."""
+
+import hashlib
+from pathlib import Path
+
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from .layouts import Weights
+
+SHIPPED = Path(__file__).parent / "adapters"
+
+
+def fingerprint(swin: Weights) -> str:
+    """A hash of all tensors in timm's layout, so the same for every file format and key layout."""
+    digest = hashlib.sha256()
+    for key, value in sorted(swin.items()):
+        digest.update(f"{key}{tuple(value.shape)}".encode())
+        digest.update(value.float().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def save_adapter(tensors: Weights, swin: Weights, path: Path) -> None:
+    save_file(tensors, path, metadata={"source_fingerprint": fingerprint(swin)})
+
+
+def shipped_adapter(variant: str, swin: Weights) -> Weights | None:
+    """The package's adapter for a model, if it was made from exactly this Swin."""
+    path = SHIPPED / f"{variant}.safetensors"
+    if not path.exists():
+        return None
+    with safe_open(path, framework="pt") as file:
+        made_from = file.metadata()["source_fingerprint"]
+    return load_file(path) if made_from == fingerprint(swin) else None

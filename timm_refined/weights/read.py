@@ -1,0 +1,68 @@
+"""Reading weights through timm's loader, which runs no code from a file, and saying what went wrong."""
+
+from pathlib import Path
+from typing import Any
+
+from timm.models import PretrainedCfg, clean_state_dict, load_pretrained
+from torch import Tensor, nn
+
+from .layouts import Weights, to_timm_layout
+
+
+class WeightsError(RuntimeError):
+    """Weights that cannot be had, are damaged, or belong to another model."""
+
+
+def describe_source(cfg: PretrainedCfg) -> str:
+    """The source that timm takes from a config, in words."""
+    if cfg.source != "hf-hub" and (cfg.state_dict or cfg.file):
+        return "the given state_dict" if cfg.state_dict else str(cfg.file)
+    return f"{cfg.hf_hub_id} on the Hugging Face Hub" if cfg.hf_hub_id else str(cfg.url)
+
+
+def _fetch(cfg: PretrainedCfg, cache_dir: str | Path | None) -> dict[str, Any]:
+    # timm's loader knows every kind of source but returns nothing, so a filter catches what it has read.
+    found: dict[str, Any] = {}
+
+    def catch(state_dict: dict[str, Any], _model: nn.Module) -> Weights:
+        found.update(state_dict)
+        return {}
+
+    load_pretrained(
+        nn.Module(), vars(cfg) | {"first_conv": None, "classifier": None}, filter_fn=catch, cache_dir=cache_dir
+    )
+    for wrapper in ("state_dict_ema", "state_dict", "model"):  # timm unwraps training checkpoints only from files
+        if isinstance(found.get(wrapper), dict):
+            return clean_state_dict(found[wrapper])
+    return clean_state_dict(found)
+
+
+def read_weights(cfg: PretrainedCfg, cache_dir: str | Path | None = None) -> Weights:
+    """The tensors that a config points to, in timm's key layout."""
+    source = describe_source(cfg)
+    if cfg.state_dict is not None and not cfg.state_dict:  # timm would quietly turn to the Hub
+        raise WeightsError("The given state_dict is empty.")
+    if cfg.file and not cfg.state_dict and not Path(cfg.file).exists():
+        raise WeightsError(f"Cannot read weights from {source}: there is no such file.")
+    try:
+        weights = _fetch(cfg, cache_dir)
+    except Exception as error:  # the Hub client, safetensors, zip and pickle share no base class
+        cause = str(error) or type(error).__name__
+        if cfg.state_dict or cfg.file:
+            raise WeightsError(
+                f"Cannot read weights from {source}: it is damaged, or not a checkpoint of plain tensors ({cause})"
+            ) from error
+        raise WeightsError(
+            f"Cannot get the weights for {cfg.architecture} from {source}: {cause}\n"
+            "To use a local copy of its model.safetensors, pass pretrained_cfg_overlay={'file': PATH} to "
+            "timm.create_model, or --pretrained-path PATH to train.py. "
+            "A Hugging Face cache (HF_HOME) copied from a machine that has downloaded it works too."
+        ) from error
+    for key, value in weights.items():
+        if not isinstance(value, Tensor):
+            raise WeightsError(f"{source} does not hold a model's weights: {key!r} is not a tensor.")
+    weights = to_timm_layout({key: value.detach().cpu() for key, value in weights.items()})
+    for key, value in weights.items():
+        if not value.isfinite().all():
+            raise WeightsError(f"The weights in {source} are damaged: {key} holds NaN or infinity.")
+    return weights
