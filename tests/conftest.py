@@ -4,6 +4,14 @@ from pathlib import Path
 import pytest
 import torch
 
+from fake_hub import FakeHub
+
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic cuBLAS needs it before CUDA starts
+
+
+def pytest_addoption(parser):
+    parser.addoption("--swin", action="store_true", help="run tests/backbone on timm's Swin-T instead, to compare")
+
 
 @pytest.fixture(autouse=True)
 def seeded():
@@ -30,3 +38,10 @@ def data():
 def hub():
     if os.environ.get("TIMM_REFINED_HUB") != "1":
         pytest.skip("set TIMM_REFINED_HUB=1 to download Swin-T (113 MB) from the Hugging Face Hub")
+
+
+@pytest.fixture
+def fake_hub(tmp_path_factory):
+    with FakeHub(tmp_path_factory.mktemp("hf-home")) as server:
+        yield server
+        server.shutdown()

@@ -1,9 +1,14 @@
 """Narrow models and comparisons that many tests share."""
 
+import subprocess
+import sys
+
+import numpy as np
 import timm
 import torch
+from PIL import Image
 
-import timm_refined  # noqa: F401 (registers the models)
+from timm_refined.cli.main import main
 
 SWIN = "swin_tiny_patch4_window7_224"
 TINY = ["refined_tiny", "winter_vit_tiny"]
@@ -43,3 +48,49 @@ def kl(reference, logits):
     """The mean KL(reference, logits) of a batch."""
     reference, logits = reference.double().log_softmax(1), logits.double().log_softmax(1)
     return (reference.exp() * (reference - logits)).sum(1).mean().item()
+
+
+def command(*args, **kwargs):
+    """Run `timm-refined` in a process of its own."""
+    argv = [sys.executable, "-m", "timm_refined", *map(str, args)]
+    return subprocess.run(argv, capture_output=True, text=True, **kwargs)
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def call(*args):
+    """Run `timm-refined` in this process, which saves the seconds that importing torch takes."""
+    return main([str(arg) for arg in args])
+
+
+def photo(seed=0, size=(80, 64)):
+    """Smooth blobs of colour, which look different from every side and survive JPEG."""
+    pixels = np.random.default_rng(seed).integers(0, 256, (4, 5, 3), dtype=np.uint8)
+    return Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC)
+
+
+def image_folders(root, classes, per_class=4):
+    for split in ("train", "validation"):
+        for index, name in enumerate(classes):
+            (root / split / name).mkdir(parents=True)
+            for i in range(per_class):
+                photo(100 * index + i).save(root / split / name / f"{i}.jpg")
+    return root
+
+
+def as_flags(kwargs):
+    """Constructor arguments as --model-kwargs takes them."""
+    return ["--model-kwargs", *(f"{key}={value!r}" for key, value in kwargs.items())]
+
+
+def load(name, state_dict=None, file=None, **kwargs):
+    """A narrow model with `pretrained=True`, from the given weights."""
+    overlay = {"file": str(file)} if file else {"state_dict": state_dict}
+    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **NARROW | kwargs).eval()
+
+
+def from_folder(folder, **kwargs):
+    return timm.create_model(f"local-dir:{folder}", pretrained=True, **kwargs).eval()

@@ -1,7 +1,34 @@
 """The Refined Transformer and WINter-ViT. Importing this package registers them with timm."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from .models.refined import RefinedTransformer, refined_small, refined_tiny
 from .models.winter_vit import WinterViT, winter_vit_tiny
+from .weights.load import UnadaptedWeightsWarning
+from .weights.read import WeightsError
+
+if TYPE_CHECKING:
+    from .weights.adapt import adapt
+    from .weights.publish import publish
 
 __version__ = "0.1.0"
-__all__ = ["RefinedTransformer", "WinterViT", "refined_small", "refined_tiny", "winter_vit_tiny"]
+__all__ = [
+    "RefinedTransformer",
+    "UnadaptedWeightsWarning",
+    "WeightsError",
+    "WinterViT",
+    "adapt",
+    "publish",
+    "refined_small",
+    "refined_tiny",
+    "winter_vit_tiny",
+]
+# Building a model needs none of these, so they are imported on first use.
+_LAZY = {"adapt": ".weights.adapt", "publish": ".weights.publish"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name], __name__), name)

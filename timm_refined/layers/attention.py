@@ -13,7 +13,10 @@ def split_heads(qkv: Tensor, num_heads: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
     """softmax(Q K^T / sqrt(d) + mask) V with the heads joined again: (groups, N, heads * d)."""
-    return F.scaled_dot_product_attention(q, k, v, attn_mask=mask, dropout_p=dropout).transpose(1, 2).flatten(2)
+    out = F.scaled_dot_product_attention(q, k, v, attn_mask=mask, dropout_p=dropout).transpose(1, 2)
+    if torch.compiler.is_compiling():  # an exporter may swap the kernel for one whose output cannot be viewed flat
+        out = out.clone(memory_format=torch.contiguous_format)
+    return out.flatten(2)
 
 
 class PlainAttention(nn.Module):

@@ -11,7 +11,7 @@ from .groups import from_groups, real_slots, to_groups
 
 
 @register_notrace_function
-def _key_mask(real: Tensor | None) -> Tensor | None:
+def key_mask(real: Tensor | None) -> Tensor | None:
     return None if real is None else real[:, None, None, :]
 
 
@@ -24,5 +24,5 @@ class ClusterAttention(PlainAttention):
 
     def forward(self, x: Tensor) -> Tensor:
         order = self.cluster(x)
-        clusters = self.mix(to_groups(x, order), _key_mask(real_slots(x, order)))
+        clusters = self.mix(to_groups(x, order), key_mask(real_slots(x, order)))
         return from_groups(clusters, order, x.shape[1], x.shape[2])

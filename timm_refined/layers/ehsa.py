@@ -8,14 +8,13 @@ the first two moments of A, and leaves the attention itself to the fused kernel.
 from typing import Any
 
 import torch
-from timm.layers import register_notrace_function
 from torch import Tensor, nn
 
 from .precision import at_least_float32, precise_bmm
 from .window_attention import FusedWindowAttention
 
 
-@register_notrace_function
+@torch.fx.wrap  # timm's list of leaves reaches only files that define a `forward`
 def score_moments(q: Tensor, k: Tensor, real: Tensor | None) -> tuple[Tensor, Tensor]:
     """The means of A and of A^2 over real queries and keys, each (windows, heads), without forming A."""
     heads, slots, depth = q.shape[1], q.shape[2], q.shape[3]
@@ -28,7 +27,7 @@ def score_moments(q: Tensor, k: Tensor, real: Tensor | None) -> tuple[Tensor, Te
         q, k = q * keep, k * keep
     q, k = q.flatten(0, 1), k.flatten(0, 1)  # (windows * heads, N, d)
     total = (q.sum(1) * k.sum(1)).sum(1)
-    total_square = (precise_bmm(q.mT, q) * precise_bmm(k.mT, k)).flatten(1).sum(1)
+    total_square = (precise_bmm(q.transpose(1, 2), q) * precise_bmm(k.transpose(1, 2), k)).flatten(1).sum(1)
     pairs = count * count
     return total.view(-1, heads) / (pairs * depth**0.5), total_square.view(-1, heads) / (pairs * depth)
 

@@ -14,7 +14,7 @@ SUMMARIES_PER_WINDOW = 4
 
 
 @register_notrace_function
-def _hide_padding(scores: Tensor, real: Tensor | None) -> Tensor:
+def hide_padding(scores: Tensor, real: Tensor | None) -> Tensor:
     return scores if real is None else scores.masked_fill(~real.unsqueeze(2), float("-inf"))
 
 
@@ -36,7 +36,7 @@ class HLSA(PlainAttention):
         # Local: every summary is a weighted mean of its window's real tokens.
         z = to_groups(self.norm(x), order)  # (B * windows, N, C)
         scores = self.score(z)  # (B * windows, N, 4)
-        summaries = self.pool(_hide_padding(scores, real_slots(x, order))).transpose(1, 2) @ z  # (B * windows, 4, C)
+        summaries = self.pool(hide_padding(scores, real_slots(x, order))).transpose(1, 2) @ z  # (B * windows, 4, C)
         # Global: attention among the summaries of one image.
         results = self.mix(summaries.reshape(batch, -1, channels)).reshape_as(summaries)
         # Back to local: a token takes its own window's results.

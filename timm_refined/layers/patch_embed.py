@@ -6,9 +6,11 @@ import torch.nn.functional as F
 from timm.layers import PatchEmbed, register_notrace_function
 from torch import Tensor
 
+from .export_guard import ExportGuard
+
 
 @register_notrace_function
-def _checked(x: Tensor, channels: int, size: tuple[int, int], strict: bool) -> Tensor:
+def check_images(x: Tensor, channels: int, size: tuple[int, int], strict: bool) -> Tensor:
     if x.dim() != 4 or x.shape[1] != channels or x.shape[2] < 32 or x.shape[3] < 32:
         raise ValueError(
             f"Expected images of shape (batch, {channels}, height >= 32, width >= 32), got {list(x.shape)}."
@@ -27,9 +29,11 @@ class CheckedPatchEmbed(PatchEmbed):
     def __init__(self, *, in_chans: int = 3, **kwargs: Any) -> None:
         super().__init__(in_chans=in_chans, dynamic_img_pad=True, **kwargs)
         self.in_chans = in_chans
+        self.exported_for_one_height_and_width = ExportGuard()  # runtimes put this name in their error
 
     def forward(self, x: Tensor) -> Tensor:
-        x = _checked(x, self.in_chans, self.img_size, self.strict_img_size)
+        x = check_images(x, self.in_chans, self.img_size, self.strict_img_size)
+        x = self.exported_for_one_height_and_width(x)
         rows, columns = self.patch_size
         x = F.pad(x, (0, (columns - x.shape[3] % columns) % columns, 0, (rows - x.shape[2] % rows) % rows))
         return self.norm(self.proj(x).permute(0, 2, 3, 1))

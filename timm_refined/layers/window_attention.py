@@ -8,7 +8,7 @@ from .attention import attend, split_heads
 
 
 @register_notrace_function
-def _add_shift_mask(bias: Tensor, mask: Tensor | None, windows: Tensor) -> Tensor:
+def add_shift_mask(bias: Tensor, mask: Tensor | None, windows: Tensor) -> Tensor:
     """The position bias (1, heads, N, N) plus the mask (windows of one image, N, N), for all windows of a batch."""
     if mask is None:
         return bias
@@ -27,5 +27,5 @@ class FusedWindowAttention(WindowAttention):
         """Attend within each window of x (windows, N, C). `real` (windows, N) is False in the padding."""
         q, k, v = split_heads(self.qkv(x), self.num_heads)
         q = self.scale_queries(q, k, real)
-        bias = _add_shift_mask(self._get_rel_pos_bias(), mask, x)
+        bias = add_shift_mask(self._get_rel_pos_bias(), mask, x)
         return self.proj_drop(self.proj(attend(q, k, v, bias, self.attn_drop.p if self.training else 0.0)))

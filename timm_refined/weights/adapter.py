@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from .layouts import Weights
 
@@ -21,7 +21,7 @@ def fingerprint(swin: Weights) -> str:
 
 
 def save_adapter(tensors: Weights, swin: Weights, path: Path) -> None:
-    save_file(tensors, path, metadata={"source_fingerprint": fingerprint(swin)})
+    path.write_bytes(save(tensors, metadata={"source_fingerprint": fingerprint(swin)}))
 
 
 def shipped_adapter(variant: str, swin: Weights) -> Weights | None:

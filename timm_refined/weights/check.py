@@ -1,17 +1,8 @@
 """Refusing weights that belong to another model, with the difference named."""
 
-import re
-
 from .convert import has_clusters, part_of
-from .layouts import Weights
+from .layouts import Weights, depths_of
 from .read import WeightsError
-
-
-def depths_of(weights: Weights) -> tuple[int, ...]:
-    """The number of blocks in each stage."""
-    blocks = {match.groups() for key in weights if (match := re.match(r"layers\.(\d+)\.blocks\.(\d+)\.", key))}
-    stages = [int(stage) for stage, _ in blocks]
-    return tuple(stages.count(stage) for stage in sorted(set(stages)))
 
 
 def _architecture(weights: Weights) -> str:

@@ -14,8 +14,12 @@ _TRANSFORMERS_TO_TIMM = (
     (r"^encoder\.", ""),
     (r"\.layernorm_before\.", ".norm1."),
     (r"\.layernorm_after\.", ".norm2."),
-    (r"\.attention\.self\.", ".attn."),
-    (r"\.attention\.output\.dense\.", ".attn.proj."),
+    # In memory, transformers 5 has the second of each pair of names.
+    (r"\.attention\.(self\.query|q_proj)\.", ".attn.query."),
+    (r"\.attention\.(self\.key|k_proj)\.", ".attn.key."),
+    (r"\.attention\.(self\.value|v_proj)\.", ".attn.value."),
+    (r"\.attention\.(output\.dense|o_proj)\.", ".attn.proj."),
+    (r"\.attention\.(self|relative_position_bias)\.", ".attn."),
     (r"\.intermediate\.dense\.", ".mlp.fc1."),
     (r"\.output\.dense\.", ".mlp.fc2."),
     (r"^layernorm\.", "norm."),
@@ -49,3 +53,10 @@ def to_timm_layout(weights: Weights) -> Weights:
     if "layers.0.downsample.reduction.weight" in weights:  # both merge patches at a stage's end
         weights = {_merge_at_stage_start(key): value for key, value in weights.items()}
     return {re.sub(r"^head\.(weight|bias)$", r"head.fc.\1", key): value for key, value in weights.items()}
+
+
+def depths_of(weights: Weights) -> tuple[int, ...]:
+    """The number of blocks in each stage."""
+    blocks = {match.groups() for key in weights if (match := re.match(r"layers\.(\d+)\.blocks\.(\d+)\.", key))}
+    stages = [int(stage) for stage, _ in blocks]
+    return tuple(stages.count(stage) for stage in sorted(set(stages)))

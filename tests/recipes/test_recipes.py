@@ -1,0 +1,135 @@
+import csv
+import json
+import math
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+import timm
+import torch
+import yaml
+from timm.optim import create_optimizer_v2, optimizer_kwargs
+from timm.scheduler import create_scheduler_v2, scheduler_kwargs
+
+from helpers import NARROW, SWIN, as_flags, call, command, image_folders, narrow, succeeded
+from timm_refined.recipes import recipes
+
+MODELS = ["refined_tiny", "refined_small", "winter_vit_tiny"]
+ABLATIONS = {
+    "imagenet100_baseline": set(),
+    "imagenet100_skip": {"stage_skip"},
+    "imagenet100_ehsa": {"ehsa"},
+    "imagenet100_hlsa": {"hlsa"},
+    "imagenet100_all": {"stage_skip", "ehsa", "hlsa"},
+}
+NAMES = [*MODELS, *ABLATIONS, "finetune"]
+
+
+def recipe(name):
+    return yaml.safe_load(recipes()[name])
+
+
+@pytest.fixture(scope="module")
+def parser(scripts):
+    return runpy.run_path(str(scripts / "train.py"))["parser"]
+
+
+def test_without_a_name_they_are_listed(capsys):
+    assert call("recipe") == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == sorted(NAMES)
+
+
+def test_an_unknown_name_gets_the_known_ones(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        call("recipe", "../finetune")
+    assert "winter_vit_tiny" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_opens_with_its_command_and_hardware(name, capsys):
+    assert call("recipe", name) == 0
+    _, usage, hardware, *_ = capsys.readouterr().out.splitlines()
+    assert f"train.py -c {name}.yaml" in usage
+    assert hardware.startswith("# Hardware: ")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_key_is_train_pys_and_has_its_type(parser, name):
+    actions = {action.dest: action for action in parser._actions}
+    for key, value in recipe(name).items():
+        assert key in actions
+        kind = bool if actions[key].nargs == 0 else actions[key].type or (dict, str)
+        assert all(isinstance(item, kind) for item in (value if isinstance(value, list) else [value])), key
+
+
+@pytest.mark.parametrize("name", [*MODELS, *ABLATIONS])
+def test_the_optimiser_and_schedule_are_the_papers(parser, name):
+    args = parser.parse_args([])
+    vars(args).update(recipe(name))
+    optimiser = create_optimizer_v2(torch.nn.Linear(2, 2), **optimizer_kwargs(args))
+    scheduler, epochs = create_scheduler_v2(optimiser, **scheduler_kwargs(args), updates_per_epoch=1251)
+    assert (type(optimiser), optimiser.param_groups[1]["weight_decay"], epochs) == (torch.optim.AdamW, 0.05, 300)
+    at_20 = 1e-5 + (1e-3 - 1e-5) * (1 + math.cos(math.pi * 20 / 300)) / 2  # the cosine runs beneath the warm-up
+    for epoch, rate in [(0, 1e-6), (10, (1e-3 + 1e-6) / 2), (20, at_20), (300, 1e-5)]:
+        scheduler.step_update(epoch * 1251)
+        assert optimiser.param_groups[0]["lr"] == pytest.approx(rate)
+
+
+def test_the_imagenet_recipes_differ_only_where_they_should():
+    base = recipe("winter_vit_tiny")
+    assert (base["model"], base["drop_path"]) == ("winter_vit_tiny", 0.2)
+    assert recipe("refined_tiny") == base | {"model": "refined_tiny"}
+    assert recipe("refined_small") == base | {"model": "refined_small", "drop_path": 0.3}
+    for name, parts in ABLATIONS.items():
+        switches = {switch: switch in parts for switch in ("ehsa", "hlsa", "stage_skip")}
+        assert recipe(name) == base | {"num_classes": 100, "class_map": "CLASSES.txt", "model_kwargs": switches}
+
+
+def train(scripts, tmp_path, name, *flags):
+    """A recipe as it is, on a few small images. Returns the log."""
+    (tmp_path / "recipe.yaml").write_text(recipes()[name])
+    flags += ("--data-dir", tmp_path / "data", "--device", "cpu", "--workers", 0, "--batch-size", 4, "--img-size", 64)
+    flags += ("--output", tmp_path, "--experiment", "run", "--checkpoint-hist", 1)
+    argv = [sys.executable, scripts / "train.py", "-c", tmp_path / "recipe.yaml", *map(str, flags)]
+    return succeeded(subprocess.run(argv, capture_output=True, text=True)).stderr
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_train_py_trains_and_resumes_and_validate_py_agrees(scripts, tmp_path, name):
+    image_folders(tmp_path / "data", ["a", "b"])
+    model = ("--num-classes", 2, *as_flags({"embed_dim": 16, "num_heads": NARROW["num_heads"]}))
+    last = tmp_path / "run" / "last.pth.tar"
+    train(scripts, tmp_path, name, "--epochs", 1, *model)
+    first = timm.models.load_state_dict(last)
+    log = train(scripts, tmp_path, name, "--epochs", 2, "--resume", last, *model)
+    assert "Train: 1 " in log
+    assert "Train: 0 " not in log
+    assert not torch.equal(timm.models.load_state_dict(last)["head.fc.weight"], first["head.fc.weight"])
+
+    flags = ["--data-dir", tmp_path / "data", "--device", "cpu", "--workers", 0, "--img-size", 64, "--crop-pct", 0.875]
+    result = succeeded(command("run", scripts / "validate.py", "--model", name, "--checkpoint", last, *flags, *model))
+    summary = list(csv.DictReader((tmp_path / "run" / "summary.csv").read_text().splitlines()))[-1]
+    assert json.loads(result.stdout.split("--result")[1])["top1"] == float(summary["eval_top1"])
+    loss = float(re.search(r"Loss: +([\d.]+)", result.stderr)[1])
+    assert loss == pytest.approx(float(summary["eval_loss"]), abs=1e-3)
+
+
+def test_an_ablation_builds_its_model_and_takes_a_class_map(scripts, tmp_path):
+    image_folders(tmp_path / "data", ["a", "b", "left out"], per_class=2)
+    (tmp_path / "classes.txt").write_text("b\na\n")
+    log = train(scripts, tmp_path, "imagenet100_skip", "--epochs", 1, "--class-map", tmp_path / "classes.txt")
+    assert f"param count:{28_288_354 - 900 * 769 + 192 + 384 + 768}\n" in log
+
+
+def test_finetune_starts_from_a_swin(scripts, tmp_path):
+    image_folders(tmp_path / "data", ["a", "b"])
+    swin = narrow(SWIN).state_dict()
+    torch.save(swin, tmp_path / "swin.pth")
+    train(
+        scripts, tmp_path, "finetune", "--num-classes", 2, "--pretrained-path", tmp_path / "swin.pth", *as_flags(NARROW)
+    )
+    moved = timm.models.load_state_dict(tmp_path / "run" / "last.pth.tar")["norm.weight"] - swin["norm.weight"]
+    assert 0 < moved.abs().max() < 0.01
+    assert recipe("finetune")["drop_path"] == 0.1

@@ -1,0 +1,169 @@
+import random
+import shutil
+
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from timm.models import save_for_hf
+
+import literal
+from helpers import (
+    NARROW,
+    SWIN,
+    TINY,
+    as_flags,
+    assert_close,
+    assert_same_weights,
+    call,
+    command,
+    from_folder,
+    kl,
+    load,
+    narrow,
+    photo,
+    succeeded,
+)
+from timm_refined import WeightsError, adapt
+from timm_refined.weights import adapt as adapt_module
+from timm_refined.weights.calibrate import calibrate
+from timm_refined.weights.convert import part_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")
+SMALL = NARROW | {"img_size": 64, "window_size": 4}
+
+
+@pytest.fixture
+def images(tmp_path):
+    (tmp_path / "images").mkdir()
+    for index in range(30):
+        photo(index).save(tmp_path / "images" / f"{index}.jpg")
+    return tmp_path / "images"
+
+
+@pytest.fixture
+def swin(tmp_path):
+    model = narrow(SWIN, num_classes=6, **SMALL)
+    save_file(model.state_dict(), tmp_path / "swin.safetensors")
+    return model
+
+
+@pytest.fixture
+def run(images, swin, tmp_path):
+    def run(name, out="out", source=tmp_path / "swin.safetensors", model_kwargs=SMALL, **kwargs):
+        return adapt(name, images, tmp_path / out, source, model_kwargs=model_kwargs, **{"epochs": 1} | kwargs)
+
+    return run
+
+
+def test_calibration_is_the_geometric_mean_of_the_deviation_of_swins_scores(swin):
+    model = load("winter_vit_tiny", swin.state_dict(), **SMALL)
+    x, seen = torch.randn(5, 3, 64, 64), []
+    attention = swin.layers[1].blocks[1].attn
+    attention.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
+    swin(x)
+    deviations = [(q @ k.mT / 4).std(correction=0) for q, k, _ in (literal.heads_of(attention, w, 2) for w in seen)]
+    calibrate(model, x.split(3))
+    assert_close(model.layers[1].blocks[1].attn.norm_weight, torch.stack(deviations).log().mean().exp().expand(2), 1e-3)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_the_result_is_the_conversion_plus_a_small_adapter_and_closer_to_the_source(run, swin, name, tmp_path):
+    run(name, epochs=30)
+    converted, adapted = load(name, swin.state_dict(), **SMALL), from_folder(tmp_path / "out")
+    adapter = load_file(tmp_path / "out" / "adapter.safetensors")
+    assert_close(adapted.state_dict(), converted.state_dict() | adapter, 0)
+    assert all(key.startswith("layers.") and (value.dim() == 1 or part_of(key)) for key, value in adapter.items())
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(adapted))
+    x = torch.stack([transform(photo(100 + index)) for index in range(16)])
+    assert kl(swin(x), adapted(x)) < 0.7 * kl(swin(x), converted(x))
+
+
+def test_the_report_is_on_images_that_were_held_back(run, swin, tmp_path, monkeypatch):
+    seen, batches = {}, adapt_module.batches
+
+    def record(task, paths, *args):
+        seen[task] = paths
+        return batches(task, paths, *args)
+
+    monkeypatch.setattr(adapt_module, "batches", record)
+    report = run("refined_tiny")
+    assert (report.images, len(set(seen["distilling"])), len({*seen["distilling"], *seen["comparing"]})) == (3, 27, 30)
+    model = from_folder(tmp_path / "out")
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    x = torch.stack([transform(Image.open(path)) for path in seen["comparing"]])
+    assert report.kl == pytest.approx(kl(swin(x), model(x)), abs=1e-5)
+    assert report.top1 == (swin(x).argmax(1) == model(x).argmax(1)).float().mean()
+
+
+def test_it_is_seeded_and_leaves_the_global_generators_alone(run, tmp_path):
+    states = random.getstate(), torch.get_rng_state()
+    run("refined_tiny", "first")
+    assert random.getstate() == states[0]
+    assert torch.equal(torch.get_rng_state(), states[1])
+    random.random(), torch.rand(1)
+    run("refined_tiny", "same")
+    run("refined_tiny", "other", seed=1)
+    first, same, other = ((tmp_path / name / "model.safetensors").read_bytes() for name in ("first", "same", "other"))
+    assert first == same != other
+
+
+@pytest.mark.parametrize(("name", "switch"), [("refined_tiny", "cbam"), ("winter_vit_tiny", "ehsa")])
+def test_a_source_without_a_head_and_a_switch_off(run, tmp_path, name, switch):
+    save_file(narrow(SWIN, num_classes=0, **SMALL).state_dict(), tmp_path / "swin.safetensors")
+    report = run(name, model_kwargs=SMALL | {switch: False})
+    assert (report.top1, report.kl) == (None, None)
+    assert report.cosine > 0.8
+    assert not any(part_of(key) == switch for key in from_folder(tmp_path / "out").state_dict())
+
+
+def test_a_hub_source_brings_its_shape_labels_and_preprocessing(swin, images, tmp_path, fake_hub):
+    save_for_hf(swin, tmp_path / "swin", {"label_names": list("abcdef")}, None, True, {"mean": [0.1], "crop_pct": 1.0})
+    fake_hub.files["user/swin"] = {path.name: path.read_bytes() for path in (tmp_path / "swin").iterdir()}
+    flags = ["adapt", "--model", "winter_vit_tiny", "--images", images, "--source"]
+    result = succeeded(command(*flags, "user/swin", "--out", tmp_path / "out", env=fake_hub.environment))
+    assert "on 3 held-back images" in result.stdout
+    model = from_folder(tmp_path / "out")
+    cfg = model.pretrained_cfg
+    assert (cfg["label_names"], cfg["mean"], cfg["input_size"]) == (list("abcdef"), [0.1] * 3, (3, 64, 64))
+    assert call(*flags, tmp_path / "swin", "--out", tmp_path / "local") == 0
+    assert_same_weights(from_folder(tmp_path / "local"), model)
+
+
+def test_a_transformers_folder_brings_its_labels_size_and_window(run, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.SwinConfig(**NARROW, image_size=128, window_size=4, id2label=dict(enumerate("kjihgfedcba")))
+    transformers.SwinForImageClassification(config).save_pretrained(tmp_path / "swin")
+    run("winter_vit_tiny", source=tmp_path / "swin", model_kwargs=NARROW)
+    model = from_folder(tmp_path / "out")
+    assert model.pretrained_cfg["label_names"] == list("kjihgfedcba")
+    assert (model.pretrained_cfg["input_size"], model.layers[0].blocks[0].window_size) == ((3, 128, 128), (4, 4))
+
+
+def test_bad_images_are_named_and_skipped(swin, images, tmp_path, capsys):
+    (images / "broken.jpg").write_text("<html>")
+    flags = ["--images", images, "--source", tmp_path / "swin.safetensors", "--out", tmp_path / "out", *as_flags(SMALL)]
+    assert call("adapt", "--model", "winter_vit_tiny", *flags) == 0
+    assert f"skipping {images / 'broken.jpg'}: not an image" in capsys.readouterr().err
+
+
+def test_bad_input_is_refused_and_writes_nothing(run, images, tmp_path):
+    with pytest.raises(WeightsError, match=r"Swin with depths=\(2, 2, 2, 2\).*\(2, 2, 18, 2\)"):
+        run("refined_small", model_kwargs={})
+    with pytest.raises(ValueError, match="must be one of"):
+        run("resnet18")
+    with pytest.raises(ValueError, match="ehsa"):
+        run("refined_tiny", model_kwargs={"ehsa": False})
+    with pytest.raises(WeightsError, match="no such file"):
+        run("refined_tiny", source="folder/absent.pth")
+    with pytest.raises(ValueError, match="at least 2 images"):
+        adapt(
+            "refined_tiny",
+            shutil.copytree(images, tmp_path / "one", ignore=lambda _, names: names[1:]),
+            tmp_path / "out",
+        )
+    save_file(narrow("refined_tiny").state_dict(), tmp_path / "swin.safetensors")
+    with pytest.raises(WeightsError, match="not a Swin"):
+        run("refined_tiny")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["images", "one", "swin.safetensors"]

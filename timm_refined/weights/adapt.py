@@ -1,0 +1,136 @@
+"""From a Swin and some unlabelled images to one of our models that follows it."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from timm.data import create_transform, resolve_input_data_config
+from timm.models import get_arch_name, list_models
+from torch import Tensor
+
+from ..device import best_device
+from .adapter import save_adapter
+from .calibrate import calibrate
+from .card import write_card
+from .check import check_fit
+from .checkpoint import OUR_MODULES
+from .convert import PARTS, convert_swin, has_clusters, is_swin
+from .distil import distil, kl_divergence
+from .folder import ADAPTER_FILE, save_model, staged
+from .layouts import Weights, depths_of
+from .read import WeightsError
+from .resize import resize_weights
+from .sample import BATCH_SIZE, batches, sample_images, seeded
+from .source import Source, open_source
+
+EPOCHS = 6
+MAX_IMAGES = 1000
+CALIBRATION_IMAGES = 200  # one number a block needs no more
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How closely a model follows its source on held-back images. A source without a head gives no `top1` or `kl`."""
+
+    images: int
+    top1: float | None  # the share of images with the source's top-1 class
+    kl: float | None  # the mean KL(source, model)
+    cosine: float  # the mean cosine similarity of the pooled features
+
+    def __str__(self) -> str:
+        classes = "" if self.top1 is None else f"same top-1 class {self.top1:.1%}, KL divergence {self.kl:.4f}, "
+        return f"{classes}feature similarity {self.cosine:.3f} on {self.images} held-back images"
+
+
+def _build_pair(name: str, source: Source, model_args: dict[str, Any]) -> tuple[Any, Any]:
+    """The converted model, without any shipped adapter, and timm's Swin of the same shape."""
+    if not is_swin(source.weights):
+        raise WeightsError(f"{source.name} is not a Swin, so there is nothing to convert.")
+    args = source.model_args | model_args
+    try:
+        model: Any = timm.create_model(name, **args)
+    except (TypeError, AssertionError, IndexError) as error:
+        raise ValueError(f"cannot build {name} with {args}: {error}") from error
+    swin_args = {key: value for key, value in args.items() if key not in PARTS}
+    swin_args |= {"depths": depths_of(model.state_dict()), "strict_img_size": False}
+    swin: Any = timm.create_model("swin_tiny_patch4_window7_224", **swin_args)
+    for network, weights in ((model, convert_swin(source.weights, model)), (swin, source.weights)):
+        weights = resize_weights(weights, network, {}, saved_channels=3)
+        check_fit(weights, network.state_dict(), source.weights, source.name)
+        network.load_state_dict(weights)
+    return model.eval(), swin.eval()
+
+
+def _learn(model: Any, swin: Any, paths: list[str], data_config: dict[str, Any], epochs: int) -> Weights:
+    if not has_clusters(model.state_dict()):
+        return calibrate(
+            model, batches("calibrating", paths[:CALIBRATION_IMAGES], create_transform(**data_config), model)
+        )
+    crop_and_flip = create_transform(**data_config, is_training=True, scale=(0.4, 1.0), color_jitter=None)
+    passes = [path for _ in range(epochs) for path in random.sample(paths, len(paths))]
+    return distil(model, swin, batches("distilling", passes, crop_and_flip, model), -(-len(passes) // BATCH_SIZE))
+
+
+@torch.no_grad()
+def _compare(model: Any, swin: Any, images: Iterator[Tensor]) -> Agreement:
+    pairs = [[net.forward_head(net.forward_features(x), pre_logits=True) for net in (swin, model)] for x in images]
+    expected, features = (torch.cat(column) for column in zip(*pairs, strict=True))
+    cosine = F.cosine_similarity(expected.flatten(1), features.flatten(1)).mean().item()
+    if not model.num_classes:
+        return Agreement(len(features), None, None, cosine)
+    expected, logits = swin.get_classifier()(expected), model.get_classifier()(features)
+    top1 = (expected.argmax(1) == logits.argmax(1)).float().mean().item()
+    return Agreement(len(features), top1, kl_divergence(expected, logits).item(), cosine)
+
+
+def adapt(
+    model: str,
+    images: str | Path,
+    out: str | Path,
+    source: str | Path | None = None,
+    *,
+    model_kwargs: dict[str, Any] | None = None,
+    epochs: int = EPOCHS,
+    max_images: int = MAX_IMAGES,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Agreement:
+    """Convert a Swin to `model`, calibrate (WINter-ViT) or distil (Refined) it, and save it for `local-dir:`.
+
+    Args:
+        model: One of our registered names.
+        images: A folder of photos, searched with its subfolders. A tenth of those used is held back.
+        out: The model folder to write.
+        source: A Hub id, file or folder of a Swin. The default is the Swin that `pretrained=True` converts.
+        model_kwargs: Constructor arguments, for a Swin of another shape or to turn a switch off.
+        epochs: The passes of a distillation.
+        max_images: The size of the sample that is drawn from `images`.
+        seed: Decides the sample, its order and its crops. The global generators are left as they were.
+        overwrite: Whether a model folder at `out` may be replaced.
+    """
+    if get_arch_name(model) not in (names := list_models(module=OUR_MODULES)):
+        raise ValueError(f"the model must be one of {', '.join(names)}, not {model}")
+    if epochs < 1 or max_images < 2:
+        raise ValueError("epochs must be at least 1, and max_images at least 2")
+    out = Path(out)
+    with staged(out, overwrite) as folder, seeded(seed):
+        paths = sample_images(images, max_images)
+        held_back = max(1, len(paths) // 10)
+        swin_source = open_source(source or timm.get_pretrained_cfg_value(model, "hf_hub_id"))
+        student, swin = (net.to(best_device()) for net in _build_pair(model, swin_source, model_kwargs or {}))
+        size = {"img_size": student.patch_embed.img_size, "input_size": None}
+        data_config = resolve_input_data_config(student, swin_source.preprocessing | size)
+        adapter = _learn(student, swin, paths[held_back:], data_config, epochs)
+        agreement = _compare(
+            student, swin, batches("comparing", paths[:held_back], create_transform(**data_config), swin)
+        )
+        save_model(student.cpu(), folder, data_config, swin_source.labels)
+        save_adapter(adapter, swin_source.weights, folder / ADAPTER_FILE)
+        origin = f"Converted from a Swin by `timm-refined adapt`. Against that Swin: {agreement}."
+        write_card(student, folder, f"local-dir:{out.resolve().name}", origin, swin_source.labels.get("label_names"))
+    return agreement

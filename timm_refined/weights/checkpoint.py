@@ -1,0 +1,73 @@
+"""Rebuilding the model of a train.py checkpoint, with the preprocessing that it was validated with."""
+
+import argparse
+import warnings
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.data import resolve_input_data_config
+from timm.models import PretrainedCfg, is_model_in_modules, resolve_model_input_args
+
+from .check import check_fit
+from .infer import architecture_of
+from .layouts import Weights
+from .load import head_classes
+from .read import WeightsError, read_weights
+from .resize import STEM
+
+OUR_MODULES = ["refined", "winter_vit"]
+
+
+def read_checkpoint(path: Path) -> tuple[Weights, dict[str, Any]]:
+    """The weights that train.py validated, and its arguments."""
+    weights = read_weights(PretrainedCfg(file=str(path)))  # the EMA ones, if any
+    saved = {}
+    if path.suffix != ".safetensors":
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+    if not isinstance(saved.get("args"), argparse.Namespace) or not hasattr(saved["args"], "model"):
+        raise WeightsError(f"{path} is not a checkpoint of timm's train.py: it holds no training arguments.")
+    args = vars(saved["args"])
+    if args.get("model_ema_force_cpu"):  # train.py never validates an EMA that it keeps on the CPU
+        weights = read_weights(PretrainedCfg(state_dict=saved["state_dict"]))
+    return weights, args
+
+
+def _starting_point(args: dict[str, Any], weights: Weights) -> dict[str, Any]:
+    """The arguments of `create_model` that train.py's --model stands for."""
+    try:
+        # For a model folder that states its img_size, train.py has rebuilt it for --img-size since timm 1.0.32,
+        # which is also when it gained --task.
+        return resolve_model_input_args(args["model"], args if "task" in args else None)
+    except Exception as error:  # the folder or repository that training started from is gone
+        if ":" not in args["model"] or STEM not in weights:
+            raise WeightsError(f"The checkpoint is of {args['model']}, which is not one of our models.") from error
+    warnings.warn(
+        f"cannot read the config of {args['model']}, from which training started. The architecture is taken from "
+        "the weights. Where train.py was given no size or preprocessing, the defaults for 224 px are assumed.",
+        stacklevel=2,
+    )
+    name, model_args = architecture_of(weights)
+    return {"model_name": name, **model_args}
+
+
+def rebuild(weights: Weights, args: dict[str, Any], source: str) -> tuple[Any, dict[str, Any]]:
+    """The trained model and its data config."""
+    create_args = _starting_point(args, weights)
+    if not is_model_in_modules(create_args["model_name"], OUR_MODULES):
+        raise WeightsError(
+            f"{source} is a checkpoint of {create_args['model_name']}, which is not one of our models. "
+            "To convert a Swin, use `timm-refined adapt`."
+        )
+    create_args |= {"global_pool": args["gp"]} if args.get("gp") is not None else {}
+    create_args |= args.get("model_kwargs") or {}
+    create_args |= {"num_classes": head_classes(weights), "pretrained": False, "checkpoint_path": None}
+    if STEM in weights:
+        create_args["in_chans"] = weights[STEM].shape[1]
+    model = timm.create_model(**create_args)
+    check_fit(weights, model.state_dict(), weights, source)
+    model.load_state_dict(weights)
+    # Without --img-size train.py feeds the config's size, whatever size the model was built for.
+    return model.eval(), resolve_input_data_config(model, args | {"model_kwargs": None})
