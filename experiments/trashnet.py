@@ -1,0 +1,39 @@
+"""Fine-tune Swin-T and both tiny models with the `finetune` recipe and timm's train.py, and print a table.
+
+    python experiments/trashnet.py timm-scripts/train.py TRASHNET output/trashnet
+
+TRASHNET holds train/ and validation/ with six class folders each. Finished runs are kept.
+"""
+
+import argparse
+from pathlib import Path
+
+import timm
+from safetensors.torch import save_file
+
+from timm_refined.recipes import recipes
+from timm_refined.weights.read import read_weights
+from training import train
+
+SWIN = "swin_tiny_patch4_window7_224"
+PARAMETERS = {SWIN: 27_523_968, "refined_tiny": 27_647_679, "winter_vit_tiny": 28_981_110}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in ("train_py", "data", "out"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    recipe, swin = args.out / "finetune.yaml", args.out / "swin.safetensors"
+    recipe.write_text(recipes()["finetune"])
+    save_file(read_weights(timm.get_pretrained_cfg("refined_tiny")), swin)  # all three start from this one file
+    print("| Model | Top-1 after each epoch |\n|---|---|")
+    for model, parameters in PARAMETERS.items():
+        flags = ["-c", recipe, "--model", model, "--pretrained-path", swin, "--data-dir", args.data, "--num-classes", 6]
+        top1 = train(args.train_py, args.out, model, parameters, [*flags, "--device", "cpu", "--workers", 0])
+        print(f"| {model} | {', '.join(f'{value:.1f}' for value in top1)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
