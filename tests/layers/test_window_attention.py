@@ -6,7 +6,7 @@ import literal
 from helpers import assert_close, randomise
 from timm_refined.layers.ehsa import EHSA, score_moments
 from timm_refined.layers.window_attention import FusedWindowAttention
-from timm_refined.models.trunk import WindowBlock
+from timm_refined.models.block import WindowBlock
 
 
 @pytest.mark.parametrize("attention", [EHSA, FusedWindowAttention])

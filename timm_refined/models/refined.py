@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from ..layers.cbam import CBAM
 from ..layers.cluster_attention import ClusterAttention
+from .block import WindowBlock, attention_args, take_over
 from .build import SWIN_SMALL, SWIN_TINY, build
-from .trunk import Trunk, WindowBlock, attention_args, check_switches, take_over
+from .stage import Stage
+from .trunk import Trunk, check_switches
 
 
 class RefinedBlock(SwinTransformerBlock):
@@ -47,7 +49,7 @@ class RefinedTransformer(Trunk):
             window = resolve_stage_window_sizes(window_size, self.num_layers)[index]
             for i, block in enumerate(stage.blocks):
                 stage.blocks[i] = RefinedBlock(block, window, cbam) if i % 2 else WindowBlock(block)
-            return stage
+            return Stage(stage)
 
         super().__init__(rebuild, *args, window_size=window_size, **kwargs)
 

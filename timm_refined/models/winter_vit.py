@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from timm.layers import get_device_dtype
-from timm.models import checkpoint_seq, generate_default_cfgs, register_model
+from timm.models import generate_default_cfgs, register_model
 from timm.models.swin_transformer import SwinTransformerBlock, SwinTransformerStage, WindowAttention
 from torch import Tensor, nn
 
@@ -14,8 +14,10 @@ from ..layers.ehsa import EHSA
 from ..layers.hlsa import HLSA
 from ..layers.stage_skip import shortcut
 from ..layers.window_attention import FusedWindowAttention
+from .block import WindowBlock, attention_args
 from .build import SWIN_TINY, build
-from .trunk import Trunk, WindowBlock, attention_args, check_switches, take_over
+from .stage import Stage
+from .trunk import Trunk, check_switches
 
 
 class HLSABlock(WindowBlock):
@@ -34,22 +36,18 @@ class HLSABlock(WindowBlock):
         return x + self.drop_path3(self.hlsa(x, self.window_size))
 
 
-class SkipStage(SwinTransformerStage):
+class SkipStage(Stage):
     """A stage with a scaled shortcut around its patch merging and blocks."""
 
     def __init__(self, stage: SwinTransformerStage) -> None:
-        take_over(self, stage)
+        super().__init__(stage)
         self.skip = nn.Parameter(torch.ones(2 * self.dim, **get_device_dtype(stage)))
 
     def reset_parameters(self) -> None:
         nn.init.ones_(self.skip)
 
-    def forward(self, x: Tensor) -> Tensor:
-        out = self.downsample(x)
-        if self.grad_checkpointing and not torch.jit.is_scripting():
-            out = checkpoint_seq(self.blocks, out)
-        else:
-            out = self.blocks(out)
+    def transform(self, x: Tensor) -> Tensor:
+        out = self.merge_and_blocks(x)
         return out + (self.skip * shortcut(x)).type_as(out)
 
 
@@ -69,7 +67,7 @@ class WinterViT(Trunk):
                 stage.blocks[i] = (
                     HLSABlock(block, attention, norm_layer) if with_hlsa else WindowBlock(block, attention)
                 )
-            return SkipStage(stage) if stage_skip and index > 0 else stage
+            return SkipStage(stage) if stage_skip and index > 0 else Stage(stage)
 
         super().__init__(rebuild, *args, **kwargs)
 
