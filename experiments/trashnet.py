@@ -8,14 +8,10 @@ TRASHNET holds train/ and validation/ with six class folders each. Finished runs
 import argparse
 from pathlib import Path
 
-import timm
-from safetensors.torch import save_file
-
+from swin import SWIN, save_swin
 from timm_refined.recipes import recipes
-from timm_refined.weights.read import read_weights
 from training import train
 
-SWIN = "swin_tiny_patch4_window7_224"
 PARAMETERS = {SWIN: 27_523_968, "refined_tiny": 27_647_679, "winter_vit_tiny": 28_981_110}
 
 
@@ -25,9 +21,8 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    recipe, swin = args.out / "finetune.yaml", args.out / "swin.safetensors"
+    recipe, swin = args.out / "finetune.yaml", save_swin(args.out)  # all three start from this one file
     recipe.write_text(recipes()["finetune"])
-    save_file(read_weights(timm.get_pretrained_cfg("refined_tiny")), swin)  # all three start from this one file
     print("| Model | Top-1 after each epoch |\n|---|---|")
     for model, parameters in PARAMETERS.items():
         flags = ["-c", recipe, "--model", model, "--pretrained-path", swin, "--data-dir", args.data, "--num-classes", 6]

@@ -9,6 +9,8 @@ from .weights.load import UnadaptedWeightsWarning
 from .weights.read import WeightsError
 
 if TYPE_CHECKING:
+    from .figures.figure import draw
+    from .models.explain import explain
     from .weights.adapt import adapt
     from .weights.publish import publish
 
@@ -19,13 +21,20 @@ __all__ = [
     "WeightsError",
     "WinterViT",
     "adapt",
+    "draw",
+    "explain",
     "publish",
     "refined_small",
     "refined_tiny",
     "winter_vit_tiny",
 ]
 # Building a model needs none of these, so they are imported on first use.
-_LAZY = {"adapt": ".weights.adapt", "publish": ".weights.publish"}
+_LAZY = {
+    "adapt": ".weights.adapt",
+    "draw": ".figures.figure",
+    "explain": ".models.explain",
+    "publish": ".weights.publish",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,12 +1,16 @@
 import peft
 import pytest
 import segmentation_models_pytorch as smp
+import timm
 import torch
 import transformers
+from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from safetensors.torch import load_file
 from torch import nn
 
 from helpers import NARROW, assert_close, kl, randomise
+from timm_refined.images import open_image
 from timm_refined.weights.folder import save_model
 
 
@@ -76,3 +80,15 @@ def test_transformers_timm_wrapper(model, tmp_path):
     reloaded = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "again")
     x = torch.randn(1, 3, 224, 224, dtype=torch.float64)
     assert_close([wrapped.double()(x).logits, reloaded.double()(x).logits], [model.double()(x)] * 2, 0)
+
+
+def test_grad_cam_finds_each_of_two_animals(name, hub, data):
+    model = timm.create_model(name, pretrained=True).eval()
+    transform = timm.data.create_transform((224, 112), crop_pct=1.0, crop_mode="squash")
+    x = torch.cat(
+        [transform(open_image(data / "photos" / f"{synset}.jpg")) for synset in ("n02391049", "n01443537")], 2
+    )
+    with GradCAM(model, [model.layers[-1].blocks[-1].norm1], lambda maps: maps.permute(0, 3, 1, 2)) as cam:
+        zebra, goldfish = cam(torch.stack([x, x]), [ClassifierOutputTarget(340), ClassifierOutputTarget(1)])
+    assert zebra[:, :112].mean() > zebra[:, 112:].mean()
+    assert goldfish[:, :112].mean() < goldfish[:, 112:].mean()

@@ -46,7 +46,7 @@ def with_messages(command: Command) -> Command:
                 return 141
             except KeyboardInterrupt:
                 return 130
-            except (OSError, ValueError, WeightsError) as error:
+            except (ImportError, OSError, ValueError, WeightsError) as error:
                 say("error", error)
                 return 1
 

@@ -28,9 +28,9 @@ def _saved_windows(
     model_class: type[SwinTransformer], model_args: dict[str, Any], saved_args: dict[str, Any]
 ) -> dict[str, tuple[int, int]]:
     """The window of each attention in a model folder. A position table alone does not tell height from width."""
-    geometry = {"img_size": 224, "patch_size": 4, "window_size": 7, "always_partition": False}
+    geometry: dict[str, Any] = {"img_size": 224, "patch_size": 4, "window_size": 7, "always_partition": False}
     geometry = {name: saved_args.get(name, default) for name, default in geometry.items()}
-    saved = model_class(**model_args | geometry | {"device": "meta", "weight_init": "skip"})
+    saved = model_class(**{**model_args, **geometry, "device": "meta", "weight_init": "skip"})
     return {name: m.window_size for name, m in saved.named_modules() if isinstance(m, WindowAttention)}
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from timm.layers import get_device_dtype, to_2tuple
 from timm.models import generate_default_cfgs, register_model
-from timm.models.swin_transformer import SwinTransformerBlock, SwinTransformerStage, resolve_stage_window_sizes
+from timm.models.swin_transformer import SwinTransformerBlock, resolve_stage_window_sizes
 from torch import Tensor, nn
 
 from ..layers.cbam import CBAM
@@ -44,7 +44,7 @@ class RefinedTransformer(Trunk):
     def __init__(self, *args: Any, window_size: Any = 7, cbam: bool = True, **kwargs: Any) -> None:
         check_switches(cbam=cbam)
 
-        def rebuild(index: int, stage: SwinTransformerStage) -> nn.Module:
+        def rebuild(index: int, stage: Any) -> nn.Module:
             # The window as asked for. A block's own has been cut to the size of its map.
             window = resolve_stage_window_sizes(window_size, self.num_layers)[index]
             for i, block in enumerate(stage.blocks):

@@ -22,8 +22,8 @@ class Trunk(SwinTransformer):
     def __init__(
         self, rebuild: Callable[[int, Any], nn.Module], *args: Any, weight_init: str = "", **kwargs: Any
     ) -> None:
-        kwargs = {"strict_img_size": False, "embed_layer": CheckedPatchEmbed, **kwargs}
-        super().__init__(*args, weight_init="skip", **kwargs)
+        kwargs = {"strict_img_size": False, "embed_layer": CheckedPatchEmbed, **kwargs, "weight_init": "skip"}
+        super().__init__(*args, **kwargs)
         for index, stage in enumerate(self.layers):
             self.layers[index] = rebuild(index, stage)
         if weight_init != "skip":

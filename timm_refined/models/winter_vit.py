@@ -61,7 +61,7 @@ class WinterViT(Trunk):
         attention = EHSA if ehsa else FusedWindowAttention
         norm_layer = kwargs.get("norm_layer", nn.LayerNorm)
 
-        def rebuild(index: int, stage: SwinTransformerStage) -> nn.Module:
+        def rebuild(index: int, stage: Any) -> nn.Module:
             for i, block in enumerate(stage.blocks):
                 with_hlsa = hlsa and i % 2
                 stage.blocks[i] = (

@@ -71,7 +71,8 @@ def _learn(model: Any, swin: Any, paths: list[str], data_config: dict[str, Any],
         return calibrate(
             model, batches("calibrating", paths[:CALIBRATION_IMAGES], create_transform(**data_config), model)
         )
-    crop_and_flip = create_transform(**data_config, is_training=True, scale=(0.4, 1.0), color_jitter=None)
+    augmentation: dict[str, Any] = {"is_training": True, "scale": (0.4, 1.0), "color_jitter": None}
+    crop_and_flip = create_transform(**data_config, **augmentation)
     passes = [path for _ in range(epochs) for path in random.sample(paths, len(paths))]
     return distil(model, swin, batches("distilling", passes, crop_and_flip, model), -(-len(passes) // BATCH_SIZE))
 
@@ -121,7 +122,7 @@ def adapt(
     with staged(out, overwrite) as folder, seeded(seed):
         paths = sample_images(images, max_images)
         held_back = max(1, len(paths) // 10)
-        swin_source = open_source(source or timm.get_pretrained_cfg_value(model, "hf_hub_id"))
+        swin_source = open_source(source or str(timm.get_pretrained_cfg_value(model, "hf_hub_id")))
         student, swin = (net.to(best_device()) for net in _build_pair(model, swin_source, model_kwargs or {}))
         size = {"img_size": student.patch_embed.img_size, "input_size": None}
         data_config = resolve_input_data_config(student, swin_source.preprocessing | size)

@@ -21,7 +21,7 @@ def calibrate(model: nn.Module, batches: Iterable[Tensor]) -> Weights:
     logs: dict[nn.Module, list[Tensor]] = defaultdict(list)
 
     def record(module: nn.Module, _inputs: tuple[Tensor], temperature: Tensor) -> Tensor:
-        logs[module].append(temperature.double().log().mean(0).expand(len(temperature), -1))
+        logs[module].append(temperature.log().cpu().double())
         return torch.ones_like(temperature)
 
     hooks = [layer.temperature.register_forward_hook(record) for layer in layers.values()]
@@ -32,5 +32,5 @@ def calibrate(model: nn.Module, batches: Iterable[Tensor]) -> Weights:
         for hook in hooks:
             hook.remove()
     for layer in layers.values():
-        layer.norm_weight /= torch.cat(logs[layer.temperature]).mean(0).exp()
+        layer.norm_weight.div_(torch.cat(logs[layer.temperature]).mean(0).exp().to(layer.norm_weight))
     return {f"{name}.norm_weight": layer.norm_weight.detach().cpu() for name, layer in layers.items()}

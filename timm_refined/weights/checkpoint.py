@@ -29,7 +29,7 @@ def read_checkpoint(path: Path) -> tuple[Weights, dict[str, Any]]:
             saved = torch.load(path, map_location="cpu", weights_only=True)
     if not isinstance(saved.get("args"), argparse.Namespace) or not hasattr(saved["args"], "model"):
         raise WeightsError(f"{path} is not a checkpoint of timm's train.py: it holds no training arguments.")
-    args = vars(saved["args"])
+    args = dict(vars(saved["args"]))
     if args.get("model_ema_force_cpu"):  # train.py never validates an EMA that it keeps on the CPU
         weights = read_weights(PretrainedCfg(state_dict=saved["state_dict"]))
     return weights, args

@@ -42,6 +42,7 @@ def _read_config(place: str | Path) -> dict[str, Any]:
 
 
 def _with_config(name: str, weights: Weights, config: dict[str, Any]) -> Source:
+    labels: dict[str, Any]
     if "pretrained_cfg" in config:  # timm's
         cfg = config["pretrained_cfg"]
         labels = {key: config[key] for key in ("label_names", "label_descriptions") if key in config}

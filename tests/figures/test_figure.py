@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from matplotlib.text import Text
+
+from helpers import SWIN, assert_close, load, narrow, photo
+from timm_refined import draw, explain
+from timm_refined.figures import refined
+from timm_refined.figures.panel import StageView
+
+pytestmark = pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")
+
+
+def figure_of(model, size=(66, 90), **kwargs):
+    image = timm.data.create_transform(size, crop_pct=1.0)(photo(size=size[::-1]))
+    return draw(model, image, explain(model, image[None]), **kwargs)
+
+
+def count(figure, words):
+    return sum(words in text.get_text() for text in figure.findobj(Text))
+
+
+@pytest.mark.parametrize(("name", "notes"), [("refined_tiny", 4), ("winter_vit_tiny", 8)])
+def test_inactive_parts_are_called_so_and_active_ones_are_not(name, notes):
+    assert count(figure_of(load(name, narrow(SWIN).state_dict())), "inactive") == notes
+    assert count(figure_of(narrow(name)), "inactive") == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "notes"),
+    [("refined_tiny", "CBAM", 4), ("winter_vit_tiny", "EHSA", 8), ("winter_vit_tiny", "HLSA", 4)],
+)
+def test_a_part_that_is_switched_off_is_called_so(name, part, notes):
+    assert count(figure_of(narrow(name, **{part.lower(): False})), f"built without {part}") == notes
+
+
+def test_overlays_line_up_with_the_photo():
+    figure = figure_of(narrow("refined_tiny"))
+    shown = figure.subfigs[0].axes[0].images[0].get_array()
+    assert_close(
+        torch.from_numpy(np.asarray(shown)), torch.from_numpy(np.asarray(photo(size=(90, 66)), "float32") / 255)
+    )
+    panels = figure.subfigs[1].subfigs[0].axes
+    assert [(axes.get_xlim(), axes.get_ylim()) for axes in panels] == [((0, 90), (66, 0))] * 4
+    # 17x23 tokens of 4 px, then 9x12 of 8, 5x6 of 16 and 3x3 of 32: padding lies beyond the right and bottom edges
+    assert [list(axes.images[1].get_extent()) for axes in panels] == [
+        [0, 92, 68, 0],
+        [0, 96, 72, 0],
+        [0, 96, 80, 0],
+        [0, 96, 96, 0],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("stage", "side", "token"), [(0, 56, (0, 0)), (0, 56, (30, 55)), (2, 14, (7, 7)), (3, 7, (1, 2))]
+)
+def test_swins_window_is_what_a_token_of_swin_depends_on(stage, side, token):
+    block = narrow(SWIN).layers[stage].blocks[1]
+    x = torch.randn(1, side, side, block.dim, requires_grad=True)
+    block(x)[0, token[0], token[1], 0].backward()
+    view = StageView(None, None, 4, narrow("refined_tiny").layers[stage], None, {"clusters": torch.zeros(side, side)})
+    assert (refined.swin_window(view, *token) == (x.grad[0].abs().amax(2) > 1e-20).numpy()).all()
+
+
+def test_a_point_outside_and_a_model_with_nothing_to_draw_are_refused():
+    with pytest.raises(ValueError, match="outside the 90x66 crop"):
+        figure_of(narrow("refined_tiny"), point=(10, 66))
+    with pytest.raises(ValueError, match="nothing to draw"):
+        figure_of(narrow("winter_vit_tiny", ehsa=False, hlsa=False))

@@ -1,0 +1,41 @@
+"""Draw what a model's new parts do with one photo."""
+
+import argparse
+import io
+import textwrap
+from pathlib import Path
+
+from ..figures.figure import draw, figure_class
+from ..images import open_image
+from ..models.explain import explain
+from .classifier import Classifier
+from .console import printable, with_messages
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("image", metavar="IMAGE")
+    add("--model", default="refined_tiny", metavar="NAME", help="as in predict (default: %(default)s)")
+    add("--out", required=True, type=Path, metavar="FILE.png", help="the figure; .jpg, .pdf and .svg work too")
+    add("--point", nargs=2, type=int, metavar=("X", "Y"), help="for Refined, a pixel of the crop (default: its centre)")
+
+
+@with_messages
+def execute(args: argparse.Namespace) -> int:
+    figure_class()  # these three fail before a model is downloaded
+    open_image(args.image)
+    if args.out.exists() and args.out.samefile(args.image):
+        raise ValueError(f"{args.out} is the photo itself; choose another --out")
+    classifier = Classifier(args.model)
+    image = classifier.read(args.image)
+    explanation = explain(classifier.model, image[None].to(classifier.device))
+    lines = [f"{p['probability']:.1%}  {p['label']}" for p in classifier.top(explanation.output[0], 3)]
+    lines = [classifier.model.pretrained_cfg["architecture"], "", *map(printable, lines)]
+    caption = "\n".join(textwrap.fill(line, 28, subsequent_indent="    ", max_lines=3) for line in lines)
+    figure = draw(classifier.model, image, explanation, caption, args.point and tuple(args.point))
+    picture = io.BytesIO()  # a failure while drawing leaves an earlier file whole
+    figure.savefig(picture, format=args.out.suffix[1:].lower() or "png", dpi=100)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    args.out.write_bytes(picture.getvalue())
+    print(printable(f"Wrote {args.out}"))
+    return 0

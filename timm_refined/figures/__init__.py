@@ -1,0 +1,1 @@
+"""Pictures of an `Explanation`. Drawing needs matplotlib, from the `plot` extra."""

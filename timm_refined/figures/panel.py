@@ -1,0 +1,46 @@
+"""One panel of a figure: values on a stage's tokens, over the photo."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+
+@dataclass
+class StageView:
+    """What is drawn of one stage: its last block that has a new part."""
+
+    photo: np.ndarray  # (H, W, 3) in 0..1, as the model saw it
+    point: tuple[int, int]  # x and y in its pixels
+    stride: int  # pixels a token
+    stage: Any
+    block: Any
+    values: dict[str, Tensor]  # of this photo, on the CPU
+
+    def overlay(self, axes: Any, tokens: Any, **style: Any) -> Any:
+        """Draw a map of tokens over a grey copy of the photo. Padding may take the map beyond the photo's edge."""
+        height, width, _ = self.photo.shape
+        axes.imshow(self.photo.mean(2), cmap="gray", vmin=0, vmax=1, extent=(0, width, height, 0))
+        extent = (0, tokens.shape[1] * self.stride, tokens.shape[0] * self.stride, 0)
+        image = axes.imshow(tokens, extent=extent, interpolation="nearest", **style)
+        axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
+        return image
+
+
+def mark(axes: Any, point: tuple[int, int]) -> None:
+    axes.plot(point[0] + 0.5, point[1] + 0.5, "P", color="white", markeredgecolor="black", markersize=11)
+
+
+def colour_bar(axes: Any, image: Any) -> None:
+    axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.05, 1))).ax.tick_params(labelsize=9)
+
+
+def note(axes: Any, text: str) -> None:
+    box = {"facecolor": "white", "edgecolor": "black", "alpha": 0.9}
+    axes.text(0.5, 0.05, text, transform=axes.transAxes, ha="center", va="bottom", fontsize=10, bbox=box)
+
+
+def absent(axes: Any, part: str) -> None:
+    note(axes, f"built without {part}")
+    axes.set(xticks=[], yticks=[])
