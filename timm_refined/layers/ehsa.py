@@ -2,7 +2,7 @@
 
 The paper gates each head's scores A = Q K^T / sqrt(d) and normalises them with a one-group GroupNorm. Softmax
 cancels the mean that the norm subtracts, so what remains is one temperature per window and head. That needs only
-the first two moments of A, and leaves the attention itself to the fused kernel.
+the first two moments of A, and can leave the attention itself to the fused kernel.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .eager import eager_on_cpu
 from .precision import at_least_float32, precise_bmm
 from .window_attention import FusedWindowAttention
 
@@ -59,9 +60,30 @@ class EHSA(FusedWindowAttention):
             nn.init.zeros_(self.gate_bias)
             nn.init.ones_(self.norm_weight)
 
-    def scale_queries(self, q: Tensor, k: Tensor, real: Tensor | None) -> Tensor:
-        mean, mean_square = score_moments(q, k, real)
+    def temperature_of(self, mean: Tensor, mean_square: Tensor) -> Tensor:
+        """From the moments of A to the factor on it: (windows, heads)."""
         gate = self.gate(self.gate_weight * mean + self.gate_bias)
         variance = gated_variance(gate, mean, mean_square)
-        temperature = self.temperature(self.norm_weight * gate * torch.rsqrt(variance + self.eps))
-        return q * temperature.type_as(q)[:, :, None, None]
+        return self.temperature(self.norm_weight * gate * torch.rsqrt(variance + self.eps))
+
+    def _forming_scores(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, real: Tensor | None) -> Tensor:
+        """The same attention with A formed. On a CPU the products in `score_moments` cost more than fusing saves,
+        and with gradients the kernel forms A anyway: a training step of the model is a sixth faster in this form.
+        """
+        products = q @ k.mT  # A without its scale: (windows, heads, N, N)
+        seen = products if real is None else products * (real[:, None, :, None] & real[:, None, None, :])
+        count = q.shape[2] if real is None else real.sum(1, keepdim=True).to(q.dtype)
+        root_mean_square = torch.linalg.vector_norm(seen, dim=(2, 3)) * (self.scale / count)
+        temperature = self.temperature_of(seen.sum((2, 3)) * (self.scale / count**2), root_mean_square**2)
+        bias = self._get_rel_pos_bias() if mask is None else self._get_rel_pos_bias() + mask[:, None]
+        by_image = (-1, len(bias))  # so that the bias broadcasts over the batch
+        factor = (temperature * self.scale)[:, :, None, None]
+        scores = torch.addcmul(bias, products.unflatten(0, by_image), factor.unflatten(0, by_image)).flatten(0, 1)
+        return (self.attn_drop(scores.softmax(-1)) @ v).transpose(1, 2).flatten(2)
+
+    def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, real: Tensor | None) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
+            if eager_on_cpu(q) and q.element_size() >= 4 and not torch.is_autocast_enabled("cpu"):
+                return self._forming_scores(q, k, v, mask, real)
+        mean, mean_square = score_moments(q, k, real)
+        return self.fused(q * self.temperature_of(mean, mean_square).type_as(q)[:, :, None, None], k, v, mask)

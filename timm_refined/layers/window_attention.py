@@ -19,13 +19,15 @@ def add_shift_mask(bias: Tensor, mask: Tensor | None, windows: Tensor) -> Tensor
 class FusedWindowAttention(WindowAttention):
     """timm's `WindowAttention` on `scaled_dot_product_attention`, whatever timm's global setting is."""
 
-    def scale_queries(self, q: Tensor, k: Tensor, real: Tensor | None) -> Tensor:
-        """Where EHSA comes in. Plain attention leaves the queries as they are."""
-        return q
+    def fused(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        bias = add_shift_mask(self._get_rel_pos_bias(), mask, q)
+        return attend(q, k, v, bias, self.attn_drop.p if self.training else 0.0)
+
+    def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, real: Tensor | None) -> Tensor:
+        """Where EHSA comes in."""
+        return self.fused(q, k, v, mask)
 
     def forward(self, x: Tensor, mask: Tensor | None = None, real: Tensor | None = None) -> Tensor:
         """Attend within each window of x (windows, N, C). `real` (windows, N) is False in the padding."""
         q, k, v = split_heads(self.qkv(x), self.num_heads)
-        q = self.scale_queries(q, k, real)
-        bias = add_shift_mask(self._get_rel_pos_bias(), mask, x)
-        return self.proj_drop(self.proj(attend(q, k, v, bias, self.attn_drop.p if self.training else 0.0)))
+        return self.proj_drop(self.proj(self.mix(q, k, v, mask, real)))

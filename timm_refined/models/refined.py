@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from ..layers.cbam import CBAM
 from ..layers.cluster_attention import ClusterAttention
-from .block import WindowBlock, attention_args, take_over
+from .block import WindowBlock
 from .build import SWIN_SMALL, SWIN_TINY, build
+from .mlp import LeanMlp
 from .stage import Stage
+from .take_over import attention_args, take_over
 from .trunk import Trunk, check_switches
 
 
@@ -25,6 +27,7 @@ class RefinedBlock(SwinTransformerBlock):
         self.cbam = CBAM(self.dim, **get_device_dtype(block)) if cbam else nn.Identity()
         cluster_size = window_size[0] * window_size[1]
         self.attn: Any = ClusterAttention(cluster_size=cluster_size, **attention_args(block.attn))
+        self.mlp = LeanMlp(block.mlp)
 
     def set_input_size(
         self, feat_size: tuple[int, int], window_size: tuple[int, int], always_partition: bool | None = None

@@ -5,21 +5,12 @@ from timm.models import checkpoint_seq
 from timm.models.swin_transformer import SwinTransformerStage
 from torch import Tensor, nn
 
-from .block import take_over
+from ..layers.eager import eager_on_cpu, hooked_inside
+from .take_over import take_over
 
 # Values in the maps of one chunk: 2 images in the first stage at 224 px, and 4, 8 and 16 in the next. A whole batch
 # makes buffers that outgrow a CPU's cache, and that malloc maps and faults in afresh for every layer.
 CHUNK_VALUES = 2 * 56 * 56 * 96
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")  # torch has no public list
-
-
-def _unobserved_on_cpu(module: nn.Module, x: Tensor) -> bool:
-    """False for a tracer, which should get one plain graph, and under a hook, which expects one call with the batch."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not isinstance(x, Tensor) or not x.is_cpu:
-        return False
-    if any(getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS):
-        return False
-    return not any(getattr(inner, kind) for inner in module.modules() if inner is not module for kind in _HOOKS)
 
 
 class Stage(SwinTransformerStage):
@@ -39,11 +30,13 @@ class Stage(SwinTransformerStage):
     @torch.jit.unused
     def _in_chunks(self, x: Tensor) -> Tensor:
         # With gradients every chunk's activations stay alive, so chunks only add operations.
-        if torch.is_grad_enabled() or self.training or not _unobserved_on_cpu(self, x):
+        if torch.is_grad_enabled() or self.training or not eager_on_cpu(x):
             return self.transform(x)
         values = x.shape[1:].numel() // (1 if isinstance(self.downsample, nn.Identity) else 2)
         chunks = -(-len(x) // max(1, CHUNK_VALUES // values))
-        return self.transform(x) if chunks < 2 else torch.cat([self.transform(chunk) for chunk in x.chunk(chunks)])
+        if chunks < 2 or hooked_inside(self):
+            return self.transform(x)
+        return torch.cat([self.transform(chunk) for chunk in x.chunk(chunks)])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.transform(x) if torch.jit.is_scripting() else self._in_chunks(x)

@@ -14,9 +14,10 @@ from ..layers.ehsa import EHSA
 from ..layers.hlsa import HLSA
 from ..layers.stage_skip import shortcut
 from ..layers.window_attention import FusedWindowAttention
-from .block import WindowBlock, attention_args
+from .block import WindowBlock
 from .build import SWIN_TINY, build
 from .stage import Stage
+from .take_over import attention_args
 from .trunk import Trunk, check_switches
 
 
