@@ -102,11 +102,11 @@ def test_torchscript_saves_and_follows_a_new_size(name, through_fx, tmp_path):
 
 
 def test_fx_reaches_inner_layers(model):
-    extractor = timm.models.create_feature_extractor(model, {"layers.1.blocks.1.attn.qkv": "qkv"})
-    x, seen = torch.randn(2, 3, *SIZE), []
+    extractor = timm.models.create_feature_extractor(model.double(), {"layers.1.blocks.1.attn.qkv": "qkv"})
+    x, seen = torch.randn(2, 3, *SIZE, dtype=torch.float64), []
     model.layers[1].blocks[1].attn.qkv.register_forward_hook(lambda _, __, out: seen.append(out))
     model(x)
-    assert_close(extractor(x)["qkv"], seen[0], 0)
+    assert_close(extractor(x)["qkv"], seen[0], 1e-12)  # FX takes the fused form of EHSA, which rounds differently
 
 
 def test_deepcopy_and_pickle(model):

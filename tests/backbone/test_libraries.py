@@ -88,7 +88,7 @@ def test_grad_cam_finds_each_of_two_animals(name, hub, data):
     x = torch.cat(
         [transform(open_image(data / "photos" / f"{synset}.jpg")) for synset in ("n02391049", "n01443537")], 2
     )
-    with GradCAM(model, [model.layers[-1].blocks[-1].norm1], lambda maps: maps.permute(0, 3, 1, 2)) as cam:
+    with GradCAM(model, [model.norm], lambda maps: maps.permute(0, 3, 1, 2)) as cam:
         zebra, goldfish = cam(torch.stack([x, x]), [ClassifierOutputTarget(340), ClassifierOutputTarget(1)])
-    assert zebra[:, :112].mean() > zebra[:, 112:].mean()
-    assert goldfish[:, :112].mean() < goldfish[:, 112:].mean()
+    assert zebra[:, :112].mean() > 2 * zebra[:, 112:].mean()
+    assert goldfish[:, 112:].mean() > 2 * goldfish[:, :112].mean()

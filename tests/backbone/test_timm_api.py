@@ -22,12 +22,14 @@ def test_every_route_to_features_gives_the_stages_outputs(name, model, route, in
     extractor = timm.create_model(
         name, True, pretrained_cfg_overlay=overlay, features_only=True, feature_cls=route, out_indices=indices, **NARROW
     ).eval()
-    x = torch.randn(2, 3, 224, 224)
-    features = extractor(x)
+    x = torch.randn(2, 3, 224, 224, dtype=torch.float64)
+    features = extractor.double()(x)
     features = list(features.values()) if route == "dict" else features
     if route == "getter":
         features = [feature.permute(0, 2, 3, 1) for feature in features]
-    assert_close(features, [stage_outputs(model, x)[index] for index in indices], 0)
+    expected = stage_outputs(model.double(), x)
+    rounding = 1e-12 if route == "fx" else 0  # FX takes the fused form of EHSA
+    assert_close(features, [expected[index] for index in indices], rounding)
     assert extractor.feature_info.channels() == [16 * 2**index for index in indices]
     assert extractor.feature_info.reduction() == [4 * 2**index for index in indices]
 
