@@ -23,7 +23,7 @@ class StageView:
         height, width, _ = self.photo.shape
         axes.imshow(self.photo.mean(2), cmap="gray", vmin=0, vmax=1, extent=(0, width, height, 0))
         extent = (0, tokens.shape[1] * self.stride, tokens.shape[0] * self.stride, 0)
-        image = axes.imshow(tokens, extent=extent, interpolation="nearest", **style)
+        image = axes.imshow(np.asarray(tokens), extent=extent, interpolation="nearest", **style)
         axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
         return image
 

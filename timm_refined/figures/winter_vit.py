@@ -8,7 +8,7 @@ from .panel import StageView, absent, colour_bar, note
 
 
 def _by_head_and_window(axes: Any, values: Tensor, **style: Any) -> None:
-    colour_bar(axes, axes.imshow(values.T, aspect="auto", interpolation="nearest", **style))
+    colour_bar(axes, axes.imshow(values.T.numpy(), aspect="auto", interpolation="nearest", **style))
     axes.set(xlabel="window, row by row", ylabel="head")
     axes.locator_params(integer=True, min_n_ticks=1, nbins=5)
 
