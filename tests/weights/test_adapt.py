@@ -84,7 +84,7 @@ def test_the_report_is_on_images_that_were_held_back(run, swin, tmp_path, monkey
     seen, batches = {}, adapt_module.batches
 
     def record(task, paths, *args):
-        seen[task] = paths
+        seen.setdefault(task.partition(",")[0], []).extend(paths)
         return batches(task, paths, *args)
 
     monkeypatch.setattr(adapt_module, "batches", record)

@@ -1,5 +1,7 @@
 """From a Swin and some unlabelled images to one of our models that follows it."""
 
+import itertools
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ from .card import write_card
 from .check import check_fit
 from .checkpoint import OUR_MODULES
 from .convert import PARTS, convert_swin, has_clusters, is_swin
-from .distil import distil, kl_divergence
+from .distil import PHASES, distil, kl_divergence
 from .folder import ADAPTER_FILE, save_model, staged
 from .layouts import Weights, depths_of
 from .read import WeightsError
@@ -28,7 +30,7 @@ from .resize import resize_weights
 from .sample import BATCH_SIZE, batches, sample_images, seeded
 from .source import Source, open_source
 
-EPOCHS = 6
+EPOCHS = 10
 MAX_IMAGES = 1000
 CALIBRATION_IMAGES = 200  # one number a block needs no more
 
@@ -73,8 +75,16 @@ def _learn(model: Any, swin: Any, paths: list[str], data_config: dict[str, Any],
         )
     augmentation: dict[str, Any] = {"is_training": True, "scale": (0.4, 1.0), "color_jitter": None}
     crop_and_flip = create_transform(**data_config, **augmentation)
-    passes = [path for _ in range(epochs) for path in random.sample(paths, len(paths))]
-    return distil(model, swin, batches("distilling", passes, crop_and_flip, model), -(-len(passes) // BATCH_SIZE))
+    passes = (path for _ in itertools.count() for path in random.sample(paths, len(paths)))
+    results = []
+    for number, phase in enumerate(PHASES, 1):
+        order = list(itertools.islice(passes, math.ceil(phase.share * epochs * len(paths))))
+        images = batches(f"distilling, phase {number} of {len(PHASES)}", order, crop_and_flip, model)
+        results.append(distil(model, swin, images, math.ceil(len(order) / BATCH_SIZE), phase))
+    # Small batches leave noise in each result. On held-back photos their mean follows Swin better than either.
+    adapter = {name: torch.stack([result[name] for result in results]).mean(0) for name in results[0]}
+    model.load_state_dict(adapter, strict=False)
+    return adapter
 
 
 @torch.no_grad()

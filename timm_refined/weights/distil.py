@@ -1,7 +1,7 @@
 """Distilling a Swin into the Refined Transformer that was converted from it."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +13,16 @@ from .layouts import Weights
 
 LEARNING_RATE = 2e-3
 TEMPERATURE = 2.0
-LOGIT_WEIGHT = 0.5
-STAGE_WEIGHT = 2.0
+
+
+class Phase(NamedTuple):
+    share: float  # of all passes
+    stage_weight: float
+    logit_weight: float
+
+
+# First the features, whose many tokens give a steady gradient. Then the logits, which give a noisy one.
+PHASES = (Phase(0.6, stage_weight=2.0, logit_weight=0.5), Phase(0.4, stage_weight=0.5, logit_weight=4.0))
 
 
 def kl_divergence(reference: Tensor, logits: Tensor) -> Tensor:
@@ -27,21 +35,22 @@ def _cosine_loss(features: Tensor, target: Tensor, dim: int) -> Tensor:
     return 2 * (1 - F.cosine_similarity(features, target, dim=dim)).mean()
 
 
-def _loss(student: Any, teacher: Any, images: Tensor) -> Tensor:
+def _loss(student: Any, teacher: Any, images: Tensor, phase: Phase) -> Tensor:
     with torch.no_grad():
         target_map, target_stages = teacher.forward_intermediates(images)
         target_logits = teacher.forward_head(target_map)
     last_map, stages = student.forward_intermediates(images)  # NHWC after the last norm; NCHW
     loss = _cosine_loss(last_map, target_map, dim=3)
     for stage, target in zip(stages[:-1], target_stages[:-1], strict=True):
-        loss = loss + STAGE_WEIGHT * _cosine_loss(stage, target, dim=1)
+        loss = loss + phase.stage_weight * _cosine_loss(stage, target, dim=1)
     if student.num_classes:
         logits = student.forward_head(last_map)
-        loss = loss + LOGIT_WEIGHT * TEMPERATURE**2 * kl_divergence(target_logits / TEMPERATURE, logits / TEMPERATURE)
+        divergence = kl_divergence(target_logits / TEMPERATURE, logits / TEMPERATURE)
+        loss = loss + phase.logit_weight * TEMPERATURE**2 * divergence
     return loss
 
 
-def distil(student: Any, teacher: Any, batches: Iterable[Tensor], steps: int) -> Weights:
+def distil(student: Any, teacher: Any, batches: Iterable[Tensor], steps: int, phase: Phase) -> Weights:
     """Train CBAM and the stages' 1-D parameters, few enough to ship, on `steps` batches. Returns them."""
     student.requires_grad_(False)
     trained = {
@@ -55,8 +64,8 @@ def distil(student: Any, teacher: Any, batches: Iterable[Tensor], steps: int) ->
     with torch.enable_grad():
         for images in batches:
             optimiser.zero_grad()
-            _loss(student, teacher, images).backward()
+            _loss(student, teacher, images, phase).backward()
             torch.nn.utils.clip_grad_norm_(trained.values(), 1.0)
             optimiser.step()
             schedule.step()
-    return {name: parameter.detach().cpu() for name, parameter in trained.items()}
+    return {name: parameter.detach().to("cpu", copy=True) for name, parameter in trained.items()}
