@@ -7,7 +7,7 @@ import torch
 import literal
 from helpers import assert_close, randomise
 from timm_refined.layers.cluster_attention import ClusterAttention
-from timm_refined.layers.clustering import balanced_clusters, count_splits
+from timm_refined.layers.clustering import _top_half, balanced_clusters, count_splits
 
 
 def clusters_of(x, area=49):
@@ -15,7 +15,7 @@ def clusters_of(x, area=49):
     return [[[t for t in group if t < tokens] for group in image] for image in balanced_clusters(x, area).tolist()]
 
 
-@pytest.mark.parametrize("size", [(56, 56), (57, 76), (9, 12), (10, 150), (7, 7), (1, 1)])
+@pytest.mark.parametrize("size", [(56, 56), (57, 76), (9, 12), (10, 150), (32, 32), (7, 7), (1, 1)])
 def test_matches_the_literal_algorithm(size):
     x = torch.randn(2, *size, 8, dtype=torch.float64)
     assert clusters_of(x) == [literal.clusters(image, 49) for image in x]
@@ -44,15 +44,28 @@ def test_every_token_is_in_one_cluster_and_sizes_differ_by_at_most_one():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("channels", [8, 96])
 @pytest.mark.parametrize("scale", [0, 1])
-def test_identical_tokens_keep_raster_order(dtype, channels, scale):
-    x = scale * torch.randn(channels, dtype=dtype).expand(2, 23, 27, channels)
+@pytest.mark.parametrize("size", [(23, 27), (28, 28)])
+def test_identical_tokens_keep_raster_order(dtype, channels, scale, size):
+    x = scale * torch.randn(channels, dtype=dtype).expand(2, *size, channels)
     for groups in clusters_of(x):
-        assert [token for group in groups for token in group] == list(range(23 * 27))
+        assert [token for group in groups for token in group] == list(range(math.prod(size)))
 
 
-def test_repeated_tokens_match_the_literal_algorithm():
-    x = torch.randn(40, 32, dtype=torch.float64)[torch.randint(40, (2, 19, 23))]
+@pytest.mark.parametrize("size", [(19, 23), (28, 28), (18, 22)])
+def test_repeated_tokens_match_the_literal_algorithm(size):
+    x = torch.randn(40, 32, dtype=torch.float64)[torch.randint(40, (2, *size))]
     assert clusters_of(x) == [literal.clusters(image, 49) for image in x]
+
+
+def test_selecting_the_top_half_settles_ties_as_sorting_does():
+    scores = torch.cat([torch.randint(-2, 3, (4, 3136)).float(), torch.zeros(1, 3136), torch.randn(4, 3136) / 4])
+    expected = scores.argsort(descending=True, stable=True)[:, :1568]
+    assert_close(_top_half(scores).sort()[0], expected.sort()[0], 0)
+
+
+def test_float32_finds_the_clusters_of_float64_where_no_scores_are_close():
+    x = torch.randn(12, 32)[torch.randint(12, (2, 14, 14))]
+    assert clusters_of(x) == [literal.clusters(image, 49) for image in x.double()]
 
 
 def test_finds_two_interleaved_kinds_of_token():

@@ -5,10 +5,10 @@ so the clustering runs on the meta device and exports.
 """
 
 import torch
-import torch.nn.functional as F
 from timm.layers import register_notrace_function
 from torch import Tensor, nn
 
+from .eager import eager_on_cpu
 from .groups import to_groups
 from .precision import at_least_float32, precise_bmm
 
@@ -22,12 +22,55 @@ def count_splits(tokens: int, cluster_size: int) -> int:
     return splits
 
 
+def _unit(x: Tensor) -> Tensor:
+    return x / torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp_min(1e-12)
+
+
 def _rank(scores: Tensor) -> Tensor:
     """The slots by falling score. Ties keep their order."""
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
         if torch.onnx.is_in_onnx_export():  # a stable sort does not export
             return scores.sort(dim=-1, descending=True)[1]
     return scores.sort(dim=-1, descending=True, stable=True)[1]
+
+
+def _top_half(scores: Tensor) -> Tensor:
+    """The slots that `_rank` puts in the first half, in any order."""
+    slots = scores.shape[-1]
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
+        if scores.dtype == torch.float32 and eager_on_cpu(scores):
+            # Selecting takes a quarter of the time of sorting. A slope far below float32's rounding settles the ties.
+            sloped = scores.sub(torch.arange(slots, dtype=torch.float64, device=scores.device), alpha=2.0**-50)
+            return sloped.topk(slots // 2, sorted=False)[1]
+    return _rank(scores)[..., : slots // 2]
+
+
+def _direction(sums: Tensor) -> Tensor:
+    """Centroid 1 minus centroid 2 at unit length, (groups, 1, C), from the children's sums, which point as means do."""
+    first, second = _unit(sums).chunk(2, dim=1)
+    return first - second
+
+
+def _rank_along(direction: Tensor, groups: Tensor, padding: Tensor | None = None) -> Tensor:
+    # Not a matrix product, which rounds its last rows differently and so would break ties between equal tokens.
+    scores = (groups * direction).sum(2)
+    return _rank(scores if padding is None else scores.masked_fill(padding, float("-inf")))
+
+
+def _split_evenly(unit: Tensor, members: Tensor) -> Tensor:
+    """Halve groups of one even size, given as rows of unit (tokens, C): (groups, n) becomes (2 * groups, n / 2).
+
+    The result is `_split`'s in half the time, because nothing is padded and only the last ranking has to be whole.
+    """
+    slots, channels = members.shape[1], unit.shape[1]
+    groups = unit.index_select(0, members.flatten()).view(-1, slots, channels)
+    first, second = torch.eye(2, dtype=unit.dtype, device=unit.device).unsqueeze(2).unbind(0)  # weights in the two sums
+    first, second = first.expand(groups.shape[0], 2, slots // 2), second.expand(groups.shape[0], 2, slots)
+    sums, columns = groups.view(-1, 2, slots // 2, channels).sum(2), groups.transpose(1, 2)
+    for _ in range(2):  # here a matrix product will do: the sums are the same whichever of two equal tokens goes first
+        top = _top_half(precise_bmm(_direction(sums), columns))
+        sums = precise_bmm(second.scatter(2, top.expand(-1, 2, -1), first), groups)
+    return members.gather(1, _rank_along(_direction(sums), groups)).view(-1, slots // 2)
 
 
 def _two_means(groups: Tensor, padding: Tensor, half: Tensor) -> Tensor:
@@ -39,11 +82,8 @@ def _two_means(groups: Tensor, padding: Tensor, half: Tensor) -> Tensor:
     for step in range(3):
         if step > 0:
             child_of_slot = child_of_rank.scatter(2, ranking.unsqueeze(1).expand(-1, 2, -1), child_of_rank)
-        # A sum points where the mean does, and the padding is zeros, so it adds nothing.
-        centroids = F.normalize(precise_bmm(child_of_slot, groups), dim=2)  # (groups, 2, C)
-        # Not a matrix product, which rounds its last rows differently and so would break ties between equal tokens.
-        scores = (groups * (centroids[:, :1] - centroids[:, 1:])).sum(2)
-        ranking = _rank(scores.masked_fill(padding, float("-inf")))
+        sums = precise_bmm(child_of_slot, groups)  # the padding is zeros, so it adds nothing
+        ranking = _rank_along(_direction(sums), groups, padding)
     return ranking
 
 
@@ -64,10 +104,17 @@ def _split(unit: Tensor, order: Tensor) -> Tensor:
 @register_notrace_function
 def balanced_clusters(x: Tensor, cluster_size: int) -> Tensor:
     """Group each image of x (B, H, W, C) into clusters of similar tokens: an order of (B, clusters, slots)."""
-    tokens = x.shape[1] * x.shape[2]
-    unit = F.normalize(at_least_float32(x.detach()), dim=3)
-    order = torch.arange(tokens, device=x.device).expand(x.shape[0], 1, -1)
-    for _ in range(count_splits(int(tokens), cluster_size)):
+    batch, tokens = x.shape[0], int(x.shape[1] * x.shape[2])
+    splits, slots = count_splits(tokens, cluster_size), tokens
+    if splits == 0:
+        return torch.arange(tokens, device=x.device).expand(batch, 1, -1)
+    unit = _unit(at_least_float32(x.detach()))
+    # Groups stay equal for as long as their size is even, which at 224 px is to the end.
+    rows, members = unit.flatten(0, 2), torch.arange(batch * tokens, device=x.device).view(-1, tokens)
+    while splits > 0 and slots % 2 == 0:
+        members, splits, slots = _split_evenly(rows, members), splits - 1, slots // 2
+    order = members.view(-1, tokens // slots, slots) % tokens
+    for _ in range(splits):
         order = _split(unit, order)
     return order
 

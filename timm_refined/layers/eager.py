@@ -2,17 +2,37 @@
 
 import torch
 from torch import Tensor, nn
-
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")  # torch has no public list
+from torch.autograd.forward_ad import unpack_dual
+from torch.nn.modules import module as every
 
 
 def eager_on_cpu(x: Tensor) -> bool:
-    """False for a tracer or compiler too, which should get one plain graph for every device."""
-    return not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and isinstance(x, Tensor) and x.is_cpu
+    """False for a tracer, compiler or `torch.func` too, which should get one plain graph for every device."""
+    if torch.compiler.is_compiling() or type(x) is not Tensor or not x.is_cpu:
+        return False
+    return not (torch.jit.is_tracing() or torch._C._are_functorch_transforms_active())
+
+
+def inference_on_cpu(x: Tensor) -> bool:
+    """Whether no derivative is taken either, so that a form may write into tensors of its own."""
+    return eager_on_cpu(x) and not torch.is_grad_enabled() and unpack_dual(x).tangent is None
+
+
+def hooked(module: nn.Module) -> bool:
+    """Whether a hook watches this module. torch has no public way to ask."""
+    return bool(
+        (module._forward_hooks or every._global_forward_hooks)
+        or (module._forward_pre_hooks or every._global_forward_pre_hooks)
+        or (module._backward_hooks or every._global_backward_hooks)
+        or (module._backward_pre_hooks or every._global_backward_pre_hooks)
+    )
 
 
 def hooked_inside(module: nn.Module) -> bool:
     """Whether a hook watches a submodule. It expects one call for each forward pass, with the whole batch."""
-    if any(getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS):
-        return True
-    return any(getattr(inner, kind) for inner in module.modules() if inner is not module for kind in _HOOKS)
+    return any(hooked(inner) for inner in module.modules() if inner is not module)
+
+
+def untouched(module: nn.Module, kind: type[nn.Module]) -> bool:
+    """Whether a call would run the `forward` of that class and no more: no adapter, quantiser, offloader or hook."""
+    return type(module) is kind and "forward" not in vars(module) and not hooked(module)

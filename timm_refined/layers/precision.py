@@ -13,7 +13,7 @@ def precise_bmm(a: Tensor, b: Tensor) -> Tensor:
     if torch.jit.is_scripting():  # TorchScript takes only a literal device type
         with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
             product = torch.bmm(a, b)
-    elif not a.is_meta and torch.is_autocast_enabled(a.device.type):
+    elif not a.is_meta and torch.is_autocast_enabled("cpu" if a.is_cpu else a.device.type):
         with torch.autocast(a.device.type, enabled=False):
             product = torch.bmm(a, b)
     else:
