@@ -4,7 +4,7 @@ from timm.models.swin_transformer import SwinTransformerBlock
 
 import literal
 from helpers import assert_close, randomise
-from timm_refined.layers import ehsa
+from timm_refined.layers import ehsa, window_attention
 from timm_refined.layers.ehsa import EHSA, score_moments
 from timm_refined.layers.window_attention import FusedWindowAttention
 from timm_refined.models.block import WindowBlock
@@ -18,20 +18,23 @@ def test_matches_the_equation(attention, size, window, shift):
     block = randomise(WindowBlock(swin_block, attention).double())
     x = torch.randn(2, *size, 12, dtype=torch.float64)
     expected = [literal.window_attention(block.attn, image, 3, window, shift, attention is EHSA) for image in x]
-    assert_close(block._attn(x), torch.stack(expected))
+    for grad in (False, True):
+        with torch.set_grad_enabled(grad):
+            assert_close(block._attn(x), torch.stack(expected))
 
 
 @pytest.mark.parametrize("size", [(14, 14), (15, 19), (2, 2)])
 @pytest.mark.parametrize("shift", [(0, 0), (3, 3)])
-def test_the_fused_form_of_ehsa_has_the_same_values_and_gradients(size, shift, monkeypatch):
+@pytest.mark.parametrize(("attention", "module"), [(EHSA, ehsa), (FusedWindowAttention, window_attention)])
+def test_fused_or_not_the_values_and_gradients_are_the_same(attention, module, size, shift, monkeypatch):
     swin_block = SwinTransformerBlock(12, (56, 56), num_heads=3, shift_size=shift)
-    block = randomise(WindowBlock(swin_block, EHSA).double())
+    block = randomise(WindowBlock(swin_block, attention).double())
     x = torch.randn(2, *size, 12, dtype=torch.float64, requires_grad=True)
-    expected = torch.stack([literal.window_attention(block.attn, image, 3, (7, 7), shift, True) for image in x])
+    expected = torch.stack([literal.window_attention(block.attn, one, 3, (7, 7), shift, module is ehsa) for one in x])
     inputs, weights = [x, *block.attn.parameters()], torch.randn_like(x)
     gradients = torch.autograd.grad(expected, inputs, weights)
     for on_cpu in (True, False):
-        monkeypatch.setattr(ehsa, "eager_on_cpu", lambda _, on_cpu=on_cpu: on_cpu)
+        monkeypatch.setattr(module, "may_form_scores", lambda _, on_cpu=on_cpu: on_cpu)
         actual = block._attn(x)
         assert_close(actual, expected)
         assert_close(torch.autograd.grad(actual, inputs, weights), gradients)

@@ -5,7 +5,7 @@ import torch
 from timm.layers import Mlp
 from torch.utils.flop_counter import FlopCounterMode
 
-from helpers import assert_close
+from helpers import assert_close, operations
 from timm_refined.models.mlp import LeanMlp
 
 
@@ -38,6 +38,29 @@ def test_keeps_one_hidden_tensor_where_timm_keeps_two_and_repeats_no_product():
     (kept, flops), (lean_kept, lean_flops) = kept_and_flops(mlp, x), kept_and_flops(lean, x)
     assert (kept, lean_kept) == (2, 1)
     assert lean_flops == flops > 0
+
+
+@pytest.mark.parametrize(
+    "kwargs", [{}, {"drop": 0.5}, {"act_layer": torch.nn.SiLU}, {"norm_layer": torch.nn.LayerNorm}]
+)
+def test_has_timms_values_without_gradients(kwargs):
+    def values(mlp):
+        torch.manual_seed(0)
+        return mlp(x)
+
+    mlp, lean, x = pair(**kwargs)
+    with torch.no_grad():
+        assert_close(values(lean), values(mlp), 0)
+        assert ("gelu_" in operations(lean, x)) == (not kwargs)
+
+
+def test_what_a_hook_has_seen_is_not_overwritten():
+    mlp, lean, x = pair()
+    seen = []
+    lean.fc1.register_forward_hook(lambda _, __, out: seen.append(out))
+    with torch.no_grad():
+        lean(x)
+    assert_close(seen, [mlp.fc1(x)], 0)
 
 
 def test_a_hook_is_called_once():

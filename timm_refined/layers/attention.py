@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .linear import linear
+
 
 def split_heads(qkv: Tensor, num_heads: int) -> tuple[Tensor, Tensor, Tensor]:
     """(groups, N, 3 * heads * d) to Q, K and V, each (groups, heads, N, d)."""
@@ -43,5 +45,7 @@ class PlainAttention(nn.Module):
 
     def mix(self, groups: Tensor, mask: Tensor | None = None) -> Tensor:
         """Attend within each group of (groups, N, C)."""
-        q, k, v = split_heads(self.qkv(groups), self.num_heads)
-        return self.proj_drop(self.proj(attend(q, k, v, mask, self.attn_drop.p if self.training else 0.0)))
+        qkv = self.qkv(groups) if torch.jit.is_scripting() else linear(self.qkv, groups)
+        q, k, v = split_heads(qkv, self.num_heads)
+        out = attend(q, k, v, mask, self.attn_drop.p if self.training else 0.0)
+        return self.proj_drop(self.proj(out) if torch.jit.is_scripting() else linear(self.proj, out))

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .eager import eager_on_cpu
 from .precision import at_least_float32, precise_bmm
-from .window_attention import FusedWindowAttention
+from .window_attention import FusedWindowAttention, may_form_scores, query_key_products
 
 
 @torch.fx.wrap  # timm's list of leaves reaches only files that define a `forward`
@@ -70,20 +69,16 @@ class EHSA(FusedWindowAttention):
         """The same attention with A formed. On a CPU the products in `score_moments` cost more than fusing saves,
         and with gradients the kernel forms A anyway: a training step of the model is a sixth faster in this form.
         """
-        products = q @ k.mT  # A without its scale: (windows, heads, N, N)
+        products = query_key_products(q, k)  # A without its scale
         seen = products if real is None else products * (real[:, None, :, None] & real[:, None, None, :])
         count = q.shape[2] if real is None else real.sum(1, keepdim=True).to(q.dtype)
         root_mean_square = torch.linalg.vector_norm(seen, dim=(2, 3)) * (self.scale / count)
         temperature = self.temperature_of(seen.sum((2, 3)) * (self.scale / count**2), root_mean_square**2)
-        bias = self._get_rel_pos_bias() if mask is None else self._get_rel_pos_bias() + mask[:, None]
-        by_image = (-1, len(bias))  # so that the bias broadcasts over the batch
-        factor = (temperature * self.scale)[:, :, None, None]
-        scores = torch.addcmul(bias, products.unflatten(0, by_image), factor.unflatten(0, by_image)).flatten(0, 1)
-        return (self.attn_drop(scores.softmax(-1)) @ v).transpose(1, 2).flatten(2)
+        return self.from_products(products, (temperature * self.scale)[:, :, None, None], v, mask)
 
     def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, real: Tensor | None) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
-            if eager_on_cpu(q) and q.element_size() >= 4 and not torch.is_autocast_enabled("cpu"):
+            if may_form_scores(q):
                 return self._forming_scores(q, k, v, mask, real)
         mean, mean_square = score_moments(q, k, real)
         return self.fused(q * self.temperature_of(mean, mean_square).type_as(q)[:, :, None, None], k, v, mask)

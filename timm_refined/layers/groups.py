@@ -18,10 +18,10 @@ def _take_rows(x: Tensor, index: Tensor) -> Tensor:
 
 
 @register_notrace_function
-def real_slots(x: Tensor, order: Tensor) -> Tensor | None:
+def real_slots(x: Tensor, order: Tensor | None) -> Tensor | None:
     """Which slots hold a token of the map x: (B * groups, slots), or None if all do."""
     tokens = x.shape[1] * x.shape[2]
-    if order.shape[1] * order.shape[2] == tokens:
+    if order is None or order.shape[1] * order.shape[2] == tokens:
         return None
     return (order < tokens).expand(x.shape[0], -1, -1).flatten(0, 1)
 

@@ -7,8 +7,8 @@ from timm.layers import get_device_dtype, register_notrace_function
 from torch import Tensor, nn
 
 from .attention import PlainAttention
-from .groups import from_groups, real_slots, to_groups
-from .windows import window_order
+from .groups import real_slots
+from .windows import from_windows, order_unless_tiled, to_windows
 
 SUMMARIES_PER_WINDOW = 4
 
@@ -32,12 +32,12 @@ class HLSA(PlainAttention):
 
     def forward(self, x: Tensor, window_size: tuple[int, int]) -> Tensor:
         batch, height, width, channels = x.shape
-        order = window_order(x, window_size, (0, 0))
+        order = order_unless_tiled(x, window_size, (0, 0))
         # Local: every summary is a weighted mean of its window's real tokens.
-        z = to_groups(self.norm(x), order)  # (B * windows, N, C)
+        z = to_windows(self.norm(x), order, window_size)  # (B * windows, N, C)
         scores = self.score(z)  # (B * windows, N, 4)
         summaries = self.pool(hide_padding(scores, real_slots(x, order))).transpose(1, 2) @ z  # (B * windows, 4, C)
         # Global: attention among the summaries of one image.
         results = self.mix(summaries.reshape(batch, -1, channels)).reshape_as(summaries)
         # Back to local: a token takes its own window's results.
-        return from_groups(scores.sigmoid() @ results, order, height, width)
+        return from_windows(scores.sigmoid() @ results, order, window_size, height, width)

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from timm.layers import PatchEmbed, register_notrace_function
 from torch import Tensor
 
+from .eager import eager_on_cpu
 from .export_guard import ExportGuard
 
 
@@ -36,4 +38,7 @@ class CheckedPatchEmbed(PatchEmbed):
         x = self.exported_for_one_height_and_width(x)
         rows, columns = self.patch_size
         x = F.pad(x, (0, (columns - x.shape[3] % columns) % columns, 0, (rows - x.shape[2] % rows) % rows))
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
+            if eager_on_cpu(x):  # the convolution then writes NHWC, and transposing 3 channels is cheaper than 96
+                x = x.contiguous(memory_format=torch.channels_last)
         return self.norm(self.proj(x).permute(0, 2, 3, 1))

@@ -1,10 +1,13 @@
-"""Swin's window attention, always fused."""
+"""Swin's window attention, on the fused kernel wherever that is faster."""
 
+import torch
 from timm.layers import register_notrace_function
 from timm.models.swin_transformer import WindowAttention
 from torch import Tensor
 
 from .attention import attend, split_heads
+from .eager import eager_on_cpu, inference_on_cpu
+from .linear import linear
 
 
 @register_notrace_function
@@ -16,18 +19,47 @@ def add_shift_mask(bias: Tensor, mask: Tensor | None, windows: Tensor) -> Tensor
     return (bias + mask).flatten(0, 1)
 
 
+def may_form_scores(q: Tensor) -> bool:
+    """On a CPU in eager mode, unless the scores would be in half precision."""
+    return eager_on_cpu(q) and q.element_size() >= 4 and not torch.is_autocast_enabled("cpu")
+
+
+def query_key_products(q: Tensor, k: Tensor) -> Tensor:
+    """Q K^T: (windows, heads, N, N)."""
+    return q @ k.contiguous().mT  # otherwise the product copies K transposed, element by element
+
+
 class FusedWindowAttention(WindowAttention):
-    """timm's `WindowAttention` on `scaled_dot_product_attention`, whatever timm's global setting is."""
+    """timm's `WindowAttention` in its fastest form, whatever timm's global setting for fused attention is."""
 
     def fused(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         bias = add_shift_mask(self._get_rel_pos_bias(), mask, q)
         return attend(q, k, v, bias, self.attn_drop.p if self.training else 0.0)
 
+    def from_products(self, products: Tensor, factor: Tensor | float, v: Tensor, mask: Tensor | None) -> Tensor:
+        """softmax(factor * products + bias + mask) V with the heads joined again. May overwrite the products."""
+        bias = self._get_rel_pos_bias() if mask is None else self._get_rel_pos_bias() + mask[:, None]
+        by_image = (-1, len(bias))  # so that the bias broadcasts over the batch
+        products = products.unflatten(0, by_image)
+        out = products if inference_on_cpu(products) else None  # in place, the scores stay in cache
+        if isinstance(factor, Tensor):
+            scores = torch.addcmul(bias, products, factor.unflatten(0, by_image), out=out)
+        else:
+            scores = torch.add(bias, products, alpha=factor, out=out)
+        weights = torch.softmax(scores, -1, out=out).flatten(0, 1)
+        return (self.attn_drop(weights) @ v).transpose(1, 2).flatten(2)
+
     def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, real: Tensor | None) -> Tensor:
         """Where EHSA comes in."""
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
+            # The CPU's kernel has no gradient for a bias. What torch runs in its place is a sixth slower than this.
+            if may_form_scores(q) and torch.is_grad_enabled() and self.relative_position_bias_table.requires_grad:
+                return self.from_products(query_key_products(q, k), self.scale, v, mask)
         return self.fused(q, k, v, mask)
 
     def forward(self, x: Tensor, mask: Tensor | None = None, real: Tensor | None = None) -> Tensor:
         """Attend within each window of x (windows, N, C). `real` (windows, N) is False in the padding."""
-        q, k, v = split_heads(self.qkv(x), self.num_heads)
-        return self.proj_drop(self.proj(self.mix(q, k, v, mask, real)))
+        qkv = self.qkv(x) if torch.jit.is_scripting() else linear(self.qkv, x)
+        q, k, v = split_heads(qkv, self.num_heads)
+        out = self.mix(q, k, v, mask, real)
+        return self.proj_drop(self.proj(out) if torch.jit.is_scripting() else linear(self.proj, out))

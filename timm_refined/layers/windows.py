@@ -2,8 +2,10 @@
 
 import torch
 from timm.layers import register_notrace_function
-from timm.models.swin_transformer import window_partition
+from timm.models.swin_transformer import window_partition, window_reverse
 from torch import Tensor
+
+from .groups import from_groups, to_groups
 
 
 def _partition(grid: Tensor, window: tuple[int, int]) -> Tensor:
@@ -27,6 +29,28 @@ def window_order(x: Tensor, window: tuple[int, int], shift: tuple[int, int]) -> 
     token = (row + shift[0]) % height * width + (column + shift[1]) % width
     token = token.masked_fill((row >= height) | (column >= width), height * width)
     return _partition(token, window).unsqueeze(0)
+
+
+@register_notrace_function
+def order_unless_tiled(x: Tensor, window: tuple[int, int], shift: tuple[int, int]) -> Tensor | None:
+    """None where unshifted windows tile the map. Swin's permutation then does, which needs no index in either pass."""
+    if shift[0] == 0 and shift[1] == 0 and x.shape[1] % window[0] == 0 and x.shape[2] % window[1] == 0:
+        return None
+    return window_order(x, window, shift)
+
+
+@register_notrace_function
+def to_windows(x: Tensor, order: Tensor | None, window: tuple[int, int]) -> Tensor:
+    """(B, H, W, C) to (B * windows, slots, C)."""
+    return window_partition(x, window).flatten(1, 2) if order is None else to_groups(x, order)
+
+
+@register_notrace_function
+def from_windows(windows: Tensor, order: Tensor | None, window: tuple[int, int], height: int, width: int) -> Tensor:
+    """(B * windows, slots, C) to (B, H, W, C)."""
+    if order is None:
+        return window_reverse(windows, window, height, width)
+    return from_groups(windows, order, height, width)
 
 
 @register_notrace_function

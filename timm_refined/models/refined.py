@@ -9,25 +9,23 @@ from torch import Tensor, nn
 
 from ..layers.cbam import CBAM
 from ..layers.cluster_attention import ClusterAttention
-from .block import WindowBlock
+from .block import Block, WindowBlock
 from .build import SWIN_SMALL, SWIN_TINY, build
-from .mlp import LeanMlp
 from .stage import Stage
-from .take_over import attention_args, take_over
+from .take_over import attention_args
 from .trunk import Trunk, check_switches
 
 
-class RefinedBlock(SwinTransformerBlock):
+class RefinedBlock(Block):
     """The RF-MSA block: refine, cluster, and attend within clusters as large as a window."""
 
     def __init__(self, block: SwinTransformerBlock, window_size: tuple[int, int], cbam: bool) -> None:
-        take_over(self, block)
+        super().__init__(block)
         self.shift_size = self.target_shift_size = (0, 0)
         self.attn_mask = None
         self.cbam = CBAM(self.dim, **get_device_dtype(block)) if cbam else nn.Identity()
         cluster_size = window_size[0] * window_size[1]
         self.attn: Any = ClusterAttention(cluster_size=cluster_size, **attention_args(block.attn))
-        self.mlp = LeanMlp(block.mlp)
 
     def set_input_size(
         self, feat_size: tuple[int, int], window_size: tuple[int, int], always_partition: bool | None = None
@@ -36,9 +34,8 @@ class RefinedBlock(SwinTransformerBlock):
         height, width = to_2tuple(window_size)
         self.attn.cluster.cluster_size = height * width
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x + self.drop_path1(self.attn(self.cbam(self.norm1(x))))
-        return x + self.drop_path2(self.mlp(self.norm2(x)))
+    def _attn(self, x: Tensor) -> Tensor:
+        return self.attn(self.cbam(x))
 
 
 class RefinedTransformer(Trunk):

@@ -2,10 +2,11 @@
 
 import torch
 from timm.models import checkpoint_seq
-from timm.models.swin_transformer import SwinTransformerStage
+from timm.models.swin_transformer import PatchMerging, SwinTransformerStage
 from torch import Tensor, nn
 
 from ..layers.eager import eager_on_cpu, hooked_inside
+from .merging import LeanPatchMerging
 from .take_over import take_over
 
 # Values in the maps of one chunk: 2 images in the first stage at 224 px, and 4, 8 and 16 in the next. A whole batch
@@ -16,6 +17,8 @@ CHUNK_VALUES = 2 * 56 * 56 * 96
 class Stage(SwinTransformerStage):
     def __init__(self, stage: SwinTransformerStage) -> None:
         take_over(self, stage)
+        if isinstance(stage.downsample, PatchMerging):
+            self.downsample = LeanPatchMerging(stage.downsample)
 
     def merge_and_blocks(self, x: Tensor) -> Tensor:
         x = self.downsample(x)
