@@ -39,6 +39,7 @@ class Case:
     mode: str
     size: int
     task: str  # such as inference-8 or training-8
+    drop_path: float | None  # None leaves each model its default
 
 
 def prepare(name: str, case: Case) -> Callable[[], None]:
@@ -46,7 +47,8 @@ def prepare(name: str, case: Case) -> Callable[[], None]:
     torch.manual_seed(0)
     task, batch = case.task.split("-")
     training = task == "training"
-    model = timm.create_model(name.removesuffix(" fused"), img_size=case.size).to(case.device).train(training)
+    model = timm.create_model(name.removesuffix(" fused"), img_size=case.size, drop_path_rate=case.drop_path)
+    model.to(case.device).train(training)
     if name.endswith(" fused"):
         for module in model.modules():
             if isinstance(module, WindowAttention):
@@ -137,6 +139,7 @@ def main() -> None:
     parser.add_argument("--modes", nargs="+", choices=["eager", "compiled"], default=["eager", "compiled"])
     parser.add_argument("--sizes", nargs="+", type=int, default=[224, 512])
     parser.add_argument("--cases", nargs="+", default=["inference-1", "inference-8", "training-8"], help="TASK-BATCH")
+    parser.add_argument("--drop-path", type=float, help="one rate for all models; Swin-T's default is 0.1, ours 0.2")
     parser.add_argument("--rounds", type=int, default=12)
     parser.add_argument("--no-memory", action="store_true")
     args = parser.parse_args()
@@ -147,7 +150,7 @@ def main() -> None:
     print(f"{hardware()}\n\n| Setting | Pixels | Case | {' | '.join(names)} |\n|{'---|' * (3 + len(names))}")
     for device in args.devices:
         for settings in itertools.product(args.dtypes or dtypes(device), args.modes, args.sizes, args.cases):
-            print(row(names, Case(device, *settings), args.rounds, not args.no_memory), flush=True)
+            print(row(names, Case(device, *settings, args.drop_path), args.rounds, not args.no_memory), flush=True)
 
 
 if __name__ == "__main__":
