@@ -74,6 +74,7 @@ class EHSA(FusedWindowAttention):
         count = q.shape[2] if real is None else real.sum(1, keepdim=True).to(q.dtype)
         root_mean_square = torch.linalg.vector_norm(seen, dim=(2, 3)) * (self.scale / count)
         temperature = self.temperature_of(seen.sum((2, 3)) * (self.scale / count**2), root_mean_square**2)
+        del seen  # with padding it is a copy, as large as the scores
         return self.from_products(products, (temperature * self.scale)[:, :, None, None], v, mask)
 
     def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, real: Tensor | None) -> Tensor:

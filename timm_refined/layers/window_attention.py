@@ -38,14 +38,15 @@ class FusedWindowAttention(WindowAttention):
 
     def from_products(self, products: Tensor, factor: Tensor | float, v: Tensor, mask: Tensor | None) -> Tensor:
         """softmax(factor * products + bias + mask) V with the heads joined again. May overwrite the products."""
-        bias = self._get_rel_pos_bias() if mask is None else self._get_rel_pos_bias() + mask[:, None]
-        by_image = (-1, len(bias))  # so that the bias broadcasts over the batch
-        products = products.unflatten(0, by_image)
+        by_image = (-1, 1 if mask is None else len(mask))  # so that the mask broadcasts over the batch
+        products, bias = products.unflatten(0, by_image), self._get_rel_pos_bias()
         out = products if inference_on_cpu(products) else None  # in place, the scores stay in cache
         if isinstance(factor, Tensor):
             scores = torch.addcmul(bias, products, factor.unflatten(0, by_image), out=out)
         else:
             scores = torch.add(bias, products, alpha=factor, out=out)
+        if mask is not None:
+            scores += mask[:, None]  # the sum of bias and mask would be as large as an image's scores
         weights = torch.softmax(scores, -1, out=out).flatten(0, 1)
         return (self.attn_drop(weights) @ v).transpose(1, 2).flatten(2)
 

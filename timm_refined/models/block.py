@@ -46,5 +46,6 @@ class WindowBlock(Block):
     def _attn(self, x: Tensor) -> Tensor:
         order = order_unless_tiled(x, self.window_size, self.shift_size)
         mask = shift_mask(x, self.window_size, self.shift_size)
-        windows = self.attn(to_windows(x, order, self.window_size), mask, real_slots(x, order))
-        return from_windows(windows, order, self.window_size, x.shape[1], x.shape[2])
+        real, height, width = real_slots(x, order), x.shape[1], x.shape[2]
+        x = to_windows(x, order, self.window_size)  # frees the map before the attention, where memory peaks
+        return from_windows(self.attn(x, mask, real), order, self.window_size, height, width)
