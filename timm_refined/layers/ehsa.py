@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .attention import query_key_products
 from .precision import at_least_float32, precise_bmm
-from .window_attention import FusedWindowAttention, may_form_scores, query_key_products
+from .window_attention import FusedWindowAttention, may_form_scores
 
 
 @torch.fx.wrap  # timm's list of leaves reaches only files that define a `forward`
@@ -70,11 +71,12 @@ class EHSA(FusedWindowAttention):
         and with gradients the kernel forms A anyway: a training step of the model is a sixth faster in this form.
         """
         products = query_key_products(q, k)  # A without its scale
-        seen = products if real is None else products * (real[:, None, :, None] & real[:, None, None, :])
-        count = q.shape[2] if real is None else real.sum(1, keepdim=True).to(q.dtype)
+        seen = at_least_float32(products)
+        seen = seen if real is None else seen * (real[:, None, :, None] & real[:, None, None, :])
+        count = q.shape[2] if real is None else real.sum(1, keepdim=True).to(seen.dtype)
         root_mean_square = torch.linalg.vector_norm(seen, dim=(2, 3)) * (self.scale / count)
         temperature = self.temperature_of(seen.sum((2, 3)) * (self.scale / count**2), root_mean_square**2)
-        del seen  # with padding it is a copy, as large as the scores
+        del seen  # with padding or in bfloat16 it is a copy, as large as the scores
         return self.from_products(products, (temperature * self.scale)[:, :, None, None], v, mask)
 
     def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, real: Tensor | None) -> Tensor:

@@ -5,7 +5,7 @@ from timm.layers import register_notrace_function
 from timm.models.swin_transformer import WindowAttention
 from torch import Tensor
 
-from .attention import attend, split_heads
+from .attention import attend, kernel_is_slow, query_key_products, split_heads
 from .eager import eager_on_cpu, inference_on_cpu
 from .linear import linear
 
@@ -20,13 +20,8 @@ def add_shift_mask(bias: Tensor, mask: Tensor | None, windows: Tensor) -> Tensor
 
 
 def may_form_scores(q: Tensor) -> bool:
-    """On a CPU in eager mode, unless the scores would be in half precision."""
-    return eager_on_cpu(q) and q.element_size() >= 4 and not torch.is_autocast_enabled("cpu")
-
-
-def query_key_products(q: Tensor, k: Tensor) -> Tensor:
-    """Q K^T: (windows, heads, N, N)."""
-    return q @ k.contiguous().mT  # otherwise the product copies K transposed, element by element
+    """On a CPU in eager mode, unless the products would be in float16, where they can overflow."""
+    return kernel_is_slow(q) or (eager_on_cpu(q) and q.element_size() >= 4 and not torch.is_autocast_enabled("cpu"))
 
 
 class FusedWindowAttention(WindowAttention):
@@ -39,22 +34,23 @@ class FusedWindowAttention(WindowAttention):
     def from_products(self, products: Tensor, factor: Tensor | float, v: Tensor, mask: Tensor | None) -> Tensor:
         """softmax(factor * products + bias + mask) V with the heads joined again. May overwrite the products."""
         by_image = (-1, 1 if mask is None else len(mask))  # so that the mask broadcasts over the batch
-        products, bias = products.unflatten(0, by_image), self._get_rel_pos_bias()
+        products, bias = products.unflatten(0, by_image), self._get_rel_pos_bias().type_as(products)
         out = products if inference_on_cpu(products) else None  # in place, the scores stay in cache
         if isinstance(factor, Tensor):
-            scores = torch.addcmul(bias, products, factor.unflatten(0, by_image), out=out)
+            scores = torch.addcmul(bias, products, factor.type_as(products).unflatten(0, by_image), out=out)
         else:
             scores = torch.add(bias, products, alpha=factor, out=out)
         if mask is not None:
-            scores += mask[:, None]  # the sum of bias and mask would be as large as an image's scores
+            scores += mask.type_as(scores)[:, None]  # the sum of bias and mask would be as large as an image's scores
         weights = torch.softmax(scores, -1, out=out).flatten(0, 1)
         return (self.attn_drop(weights) @ v).transpose(1, 2).flatten(2)
 
     def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, real: Tensor | None) -> Tensor:
         """Where EHSA comes in."""
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
+        if not torch.jit.is_scripting():
             # The CPU's kernel has no gradient for a bias. What torch runs in its place is a sixth slower than this.
-            if may_form_scores(q) and torch.is_grad_enabled() and self.relative_position_bias_table.requires_grad:
+            trains_bias = torch.is_grad_enabled() and self.relative_position_bias_table.requires_grad
+            if kernel_is_slow(q) or (trains_bias and may_form_scores(q)):
                 return self.from_products(query_key_products(q, k), self.scale, v, mask)
         return self.fused(q, k, v, mask)
 
