@@ -10,7 +10,8 @@ from .eager import inference_on_cpu, untouched
 
 _MKL = torch.backends.mkl.is_available()  # the forms were measured against MKL's product, which x86 builds have
 SLICE_OUTPUTS = 64  # every slice repacks the tokens, so narrower ones are slower than none
-CONVOLUTION_MACS = 150_000_000  # below this, setting up oneDNN takes more time than it saves
+# Below this, setting up oneDNN takes more time than it saves. It saves more where it has AVX-512.
+CONVOLUTION_MACS = 80_000_000 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 150_000_000
 
 
 def _in_slices(x: Tensor, weight: Tensor, bias: Tensor | None, slices: int) -> Tensor:
@@ -25,7 +26,7 @@ def _in_slices(x: Tensor, weight: Tensor, bias: Tensor | None, slices: int) -> T
 
 
 def _as_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For many tokens. A channels-last 1x1 convolution is the public way to oneDNN's product, which is 5% faster."""
+    """For many tokens. A channels-last 1x1 convolution is the public way to oneDNN's product, 5 to 10% faster."""
     return F.conv2d(x[None, :, None].permute(0, 3, 1, 2), weight[:, :, None, None], bias).permute(0, 2, 3, 1)
 
 
