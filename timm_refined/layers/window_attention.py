@@ -45,12 +45,15 @@ class FusedWindowAttention(WindowAttention):
         weights = torch.softmax(scores, -1, out=out).flatten(0, 1)
         return (self.attn_drop(weights) @ v).transpose(1, 2).flatten(2)
 
+    def _trains_bias(self) -> bool:
+        """For eager mode only: under FX a parameter is a proxy, on which nothing can branch."""
+        return torch.is_grad_enabled() and self.relative_position_bias_table.requires_grad
+
     def mix(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, real: Tensor | None) -> Tensor:
         """Where EHSA comes in."""
-        if not torch.jit.is_scripting():
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
             # The CPU's kernel has no gradient for a bias. What torch runs in its place is a sixth slower than this.
-            trains_bias = torch.is_grad_enabled() and self.relative_position_bias_table.requires_grad
-            if kernel_is_slow(q) or (trains_bias and may_form_scores(q)):
+            if kernel_is_slow(q) or (may_form_scores(q) and self._trains_bias()):
                 return self.from_products(query_key_products(q, k), self.scale, v, mask)
         return self.fused(q, k, v, mask)
 
