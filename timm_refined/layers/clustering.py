@@ -111,7 +111,7 @@ def balanced_clusters(x: Tensor, cluster_size: int) -> Tensor:
     unit = _unit(at_least_float32(x.detach()))
     # Groups stay equal for as long as their size is even, which at 224 px is to the end.
     rows, members = unit.flatten(0, 2), torch.arange(batch * tokens, device=x.device).view(-1, tokens)
-    while splits > 0 and slots % 2 == 0:
+    while splits > 0 and slots % 2 == 0 and not torch.compiler.is_compiling():  # compiled, `_split` is faster
         members, splits, slots = _split_evenly(rows, members), splits - 1, slots // 2
     order = members.view(-1, tokens // slots, slots) % tokens
     for _ in range(splits):
