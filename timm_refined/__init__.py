@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import old_pickles
 from .models.refined import RefinedTransformer, refined_small, refined_tiny
 from .models.variants import register_variant
-from .models.winter_vit import WinterViT, winter_vit_tiny
+from .models.winter_vit import WinterViT, winter_vit_conv_tiny, winter_vit_tiny
 from .weights.load import UnadaptedWeightsWarning
 from .weights.read import WeightsError
 
@@ -31,6 +31,7 @@ __all__ = [
     "refined_small",
     "refined_tiny",
     "register_variant",
+    "winter_vit_conv_tiny",
     "winter_vit_tiny",
 ]
 old_pickles.register()

@@ -29,6 +29,8 @@ _REPLACED = {
 
 def _complete(self: Any, state: dict[str, Any]) -> None:
     nn.Module.__setstate__(self, state)
+    if isinstance(self, WindowBlock | RefinedBlock) and not hasattr(self, "local"):
+        self.local = None
     if isinstance(self, WindowBlock):
         vars(self).setdefault("ehsa", isinstance(self.attn, EHSA))
     elif isinstance(self, RefinedBlock):

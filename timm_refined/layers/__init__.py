@@ -10,6 +10,7 @@ from .cluster_attention import ClusterAttention
 from .clustering import BalancedClustering
 from .ehsa import EHSA
 from .hlsa import HLSA
+from .local_conv import LocalConv
 from .stage_skip import Shortcut
 
-__all__ = ["CBAM", "EHSA", "HLSA", "BalancedClustering", "ClusterAttention", "Shortcut"]
+__all__ = ["CBAM", "EHSA", "HLSA", "BalancedClustering", "ClusterAttention", "LocalConv", "Shortcut"]

@@ -4,10 +4,10 @@ import re
 
 from torch import nn
 
-from . import cbam, clustering, ehsa, hlsa, stage_skip
+from . import cbam, clustering, ehsa, hlsa, local_conv, stage_skip
 from .part import Part
 
-PARTS = (clustering.PART, cbam.PART, ehsa.PART, hlsa.PART, stage_skip.PART)
+PARTS = (clustering.PART, cbam.PART, ehsa.PART, hlsa.PART, stage_skip.PART, local_conv.PART)
 
 
 def split(key: str) -> tuple[str, str]:

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from timm.layers import get_device_dtype
 from timm.models.swin_transformer import SwinTransformerBlock, WindowAttention
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..layers import groups, windows
-from ..layers.ehsa import EHSA
+from ..layers import EHSA, LocalConv, groups, windows
+from ..layers.part import Builder
 
 
 def attention_args(attn: WindowAttention) -> dict[str, Any]:
@@ -25,15 +25,24 @@ def attention_args(attn: WindowAttention) -> dict[str, Any]:
 
 
 class WindowBlock(SwinTransformerBlock):
-    """Swin's W-MSA or SW-MSA block. Takes the arguments of timm's block, and `ehsa` to attend with EHSA."""
+    """Swin's W-MSA or SW-MSA block. Takes the arguments of timm's block, and the models' own."""
 
     ehsa: torch.jit.Final[bool]
 
-    def __init__(self, *args: Any, ehsa: bool = False, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        *args: Any,
+        ehsa: bool = False,
+        ehsa_layer: Builder = EHSA,
+        local_conv: bool = False,
+        norm_layer: Builder = nn.LayerNorm,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, norm_layer=norm_layer, **kwargs)
         self.ehsa = bool(ehsa)
         if ehsa:
-            self.attn: Any = EHSA(window_size=self.window_size, **attention_args(self.attn))
+            self.attn: Any = ehsa_layer(window_size=self.window_size, **attention_args(self.attn))
+        self.local = LocalConv(self.dim, norm_layer, **get_device_dtype(self)) if local_conv else None
 
     def attend(self, x: Tensor) -> Tensor:
         window, shift = self.window_size, self.shift_size
@@ -45,7 +54,10 @@ class WindowBlock(SwinTransformerBlock):
 
     def attention_and_mlp(self, x: Tensor) -> Tensor:
         x = x + self.drop_path1(self.attend(self.norm1(x)))
-        return x + self.drop_path2(self.mlp(self.norm2(x)))
+        x = x + self.drop_path2(self.mlp(self.norm2(x)))
+        if self.local is not None:
+            x = x + self.drop_path2(self.local(x))
+        return x
 
     def forward(self, x: Tensor) -> Tensor:
         return self.attention_and_mlp(x)

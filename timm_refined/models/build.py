@@ -77,7 +77,7 @@ def _build_pretrained(model_class: type[SwinTransformer], variant: str, **kwargs
         model, defaults = model_class(**model_args), defaults_of(str(cfg.architecture))
         windows = _saved_windows(model_class, model_args, defaults | saved_args) if saved_args else {}
         keep_head = overlay["num_classes"] == model.num_classes
-        load_weights(model, variant, weights, cfg, windows, keep_head=keep_head, **options)
+        load_weights(model, variant.replace("_conv_", "_"), weights, cfg, windows, keep_head=keep_head, **options)
         return model
 
     return build_model_with_cfg(load, variant, False, pretrained_cfg_overlay=overlay, **kwargs)

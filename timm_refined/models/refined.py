@@ -9,7 +9,7 @@ from timm.models import generate_default_cfgs, register_model
 from timm.models.swin_transformer import SwinTransformerBlock, SwinTransformerStage
 from torch import Tensor, nn
 
-from ..layers import CBAM, BalancedClustering, ClusterAttention
+from ..layers import CBAM, BalancedClustering, ClusterAttention, LocalConv
 from ..layers.checks import check_layer, check_switches
 from ..layers.part import Builder
 from .block import WindowBlock, attention_args
@@ -27,15 +27,18 @@ class RefinedBlock(SwinTransformerBlock):
         cluster_size: int | None = None,
         cbam_layer: Builder = CBAM,
         cluster_layer: Builder = BalancedClustering,
+        local_conv: bool = False,
+        norm_layer: Builder = nn.LayerNorm,
         **kwargs: Any,
     ) -> None:
         kwargs["shift_size"] = 0
-        super().__init__(*args, **kwargs)
+        super().__init__(*args, norm_layer=norm_layer, **kwargs)
         self.cbam = cbam_layer(self.dim, **get_device_dtype(self)) if cbam else nn.Identity()
         self.follows_window = cluster_size is None
         # The window as asked for. The block's own has been cut to the size of its map.
         size = math.prod(to_2tuple(kwargs.get("window_size", 7))) if cluster_size is None else cluster_size
         self.attn: Any = ClusterAttention(cluster_size=size, cluster_layer=cluster_layer, **attention_args(self.attn))
+        self.local = LocalConv(self.dim, norm_layer, **get_device_dtype(self)) if local_conv else None
 
     def set_input_size(
         self, feat_size: tuple[int, int], window_size: tuple[int, int], always_partition: bool | None = None
@@ -46,7 +49,10 @@ class RefinedBlock(SwinTransformerBlock):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.drop_path1(self.attn(self.cbam(self.norm1(x))))
-        return x + self.drop_path2(self.mlp(self.norm2(x)))
+        x = x + self.drop_path2(self.mlp(self.norm2(x)))
+        if self.local is not None:
+            x = x + self.drop_path2(self.local(x))
+        return x
 
 
 class RefinedTransformer(Trunk):
@@ -65,13 +71,19 @@ class RefinedTransformer(Trunk):
         cluster_size: int | None = None,
         cbam_layer: Builder = CBAM,
         cluster_layer: Builder = BalancedClustering,
+        local_conv: bool = False,
         **kwargs: Any,
     ) -> None:
-        check_switches(cbam=cbam)
+        check_switches(cbam=cbam, local_conv=local_conv)
         check_layer("cbam_layer", cbam_layer, CBAM, cbam)
         check_layer("cluster_layer", cluster_layer, BalancedClustering)
         odd = partial(
-            RefinedBlock, cbam=cbam, cluster_size=cluster_size, cbam_layer=cbam_layer, cluster_layer=cluster_layer
+            RefinedBlock,
+            cbam=cbam,
+            cluster_size=cluster_size,
+            cbam_layer=cbam_layer,
+            cluster_layer=cluster_layer,
+            local_conv=local_conv,
         )
         super().__init__(WindowBlock, odd, SwinTransformerStage, *args, **kwargs)
 

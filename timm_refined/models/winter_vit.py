@@ -10,7 +10,7 @@ from timm.models import checkpoint_seq, generate_default_cfgs, register_model
 from timm.models.swin_transformer import SwinTransformerStage
 from torch import Tensor, nn
 
-from ..layers import HLSA, Shortcut
+from ..layers import EHSA, HLSA, Shortcut
 from ..layers.checks import check_count, check_layer, check_switches
 from ..layers.part import Builder
 from .block import WindowBlock, attention_args
@@ -74,23 +74,33 @@ class WinterViT(Trunk):
         ehsa: bool = True,
         hlsa: bool = True,
         stage_skip: bool = True,
+        local_conv: bool = False,
         hlsa_summaries: int = 4,
+        ehsa_layer: Builder = EHSA,
         hlsa_layer: Builder = HLSA,
         shortcut_layer: Builder = Shortcut,
         **kwargs: Any,
     ) -> None:
-        check_switches(ehsa=ehsa, hlsa=hlsa, stage_skip=stage_skip)
+        check_switches(ehsa=ehsa, hlsa=hlsa, stage_skip=stage_skip, local_conv=local_conv)
+        check_layer("ehsa_layer", ehsa_layer, EHSA, ehsa)
         check_count("hlsa_summaries", hlsa_summaries)
         check_layer("hlsa_layer", hlsa_layer, HLSA, hlsa)
         check_layer("shortcut_layer", shortcut_layer, Shortcut, stage_skip)
-        even = partial(WindowBlock, ehsa=ehsa)
-        odd = partial(HLSABlock, ehsa=ehsa, summaries=hlsa_summaries, hlsa_layer=hlsa_layer) if hlsa else even
+        even = partial(WindowBlock, ehsa=ehsa, ehsa_layer=ehsa_layer)
+        odd = partial(even, local_conv=local_conv)
+        if hlsa:
+            odd = partial(HLSABlock, **odd.keywords, summaries=hlsa_summaries, hlsa_layer=hlsa_layer)
         stage = partial(SkipStage, shortcut_layer=shortcut_layer) if stage_skip else SwinTransformerStage
         super().__init__(even, odd, stage, *args, **kwargs)
 
 
 default_cfgs = generate_default_cfgs(
-    {"winter_vit_tiny.swin_in1k": SWIN_TINY, "winter_vit_tiny.swin_in22k_ft_in1k": SWIN_TINY_22K}
+    {
+        "winter_vit_tiny.swin_in1k": SWIN_TINY,
+        "winter_vit_tiny.swin_in22k_ft_in1k": SWIN_TINY_22K,
+        "winter_vit_conv_tiny.swin_in1k": SWIN_TINY,
+        "winter_vit_conv_tiny.swin_in22k_ft_in1k": SWIN_TINY_22K,
+    }
 )
 
 
@@ -99,3 +109,10 @@ def winter_vit_tiny(pretrained: bool = False, **kwargs: Any) -> WinterViT:
     """WINter-ViT, the size of Swin-T."""
     defaults = {"depths": (2, 2, 6, 2), "drop_path_rate": 0.2}
     return build(WinterViT, "winter_vit_tiny", pretrained, **defaults | kwargs)
+
+
+@register_model
+def winter_vit_conv_tiny(pretrained: bool = False, **kwargs: Any) -> WinterViT:
+    """`winter_vit_tiny` with the local convolution, which is ours and not the paper's."""
+    defaults = {"depths": (2, 2, 6, 2), "drop_path_rate": 0.2, "local_conv": True}
+    return build(WinterViT, "winter_vit_conv_tiny", pretrained, **defaults | kwargs)
