@@ -8,12 +8,12 @@ The table and the figure are built from that file, and tiny_imagenet_report.py b
 """
 
 import argparse
+import hashlib
 import importlib
 import math
 import os
-import shutil
+import re
 import sys
-import tempfile
 from pathlib import Path
 
 import timm
@@ -21,21 +21,32 @@ import yaml
 
 from cost import gmacs, parameters, processor, step_time_ratio
 from timm_refined.recipes import recipes
-from tiny_imagenet_report import CONTROL, WHOLE, append_run, read_runs, report, time_over_swin
+from tiny_imagenet_data import arrange, describe
+from tiny_imagenet_report import CONTROL, report
+from tiny_imagenet_results import Run, append_run, experiments, read_runs, time_over_swin
 from training import train
 
 SWIN = "swin_tiny_patch4_window7_224"
 RECIPE = yaml.safe_load(recipes()["tiny-imagenet"])
+PARTS_OFF = {"ehsa": False, "hlsa": False, "stage_skip": False}  # which makes WINter-ViT a Swin
 ROWS = {
     "Swin": (SWIN, {}),
     "Refined": ("refined_tiny", {}),
     "WINter-ViT": ("winter_vit_tiny", {}),
     CONTROL: (SWIN, {}),
+    "WINter-ViT with the convolution": ("winter_vit_conv_tiny", {}),
+    "Swin with the convolution": ("winter_vit_conv_tiny", PARTS_OFF),
+    "Refined with the convolution": ("refined_tiny", {"local_conv": True}),
+    "Swin V2": ("swinv2_tiny_window8_256", {}),
+    "ConvNeXt": ("convnext_tiny", {"dims": [32, 64, 96, 112], "depths": [3, 4, 3, 1]}),
     "Refined without CBAM": ("refined_tiny", {"cbam": False}),
-    "Skips alone": ("winter_vit_tiny", {"ehsa": False, "hlsa": False}),
-    "EHSA alone": ("winter_vit_tiny", {"hlsa": False, "stage_skip": False}),
-    "HLSA alone": ("winter_vit_tiny", {"ehsa": False, "stage_skip": False}),
+    "Skips alone": ("winter_vit_tiny", PARTS_OFF | {"stage_skip": True}),
+    "EHSA alone": ("winter_vit_tiny", PARTS_OFF | {"ehsa": True}),
+    "EHSA alone, gates frozen": ("ehsa_frozen_gates", {}),
+    "HLSA alone": ("winter_vit_tiny", PARTS_OFF | {"hlsa": True}),
+    "HLSA alone, second reading": ("hlsa_axis_gated", {}),
 }
+RATES = {}  # of the baselines, each the better of two trials. All other rows take the recipe's, which is Swin's best.
 AUGMENTATIONS = {
     "flips": {"scale": [1.0, 1.0], "ratio": [1.0, 1.0]},
     "crops": {"scale": [0.6, 1.0], "ratio": [3 / 4, 4 / 3]},
@@ -50,65 +61,92 @@ AUGMENTATIONS = {
 }
 
 
-def arrange(published: Path, data: Path) -> None:
-    """Class folders for train.py: `train` and `validation`, and `train` again as `fit` and the tenth `held-out`."""
-    if data.exists():
-        return
-    classes = sorted((published / "wnids.txt").read_text(encoding="utf-8-sig").split())[::2]
-    annotations = (published / "val" / "val_annotations.txt").read_text(encoding="utf-8-sig").splitlines()
-    class_of = dict(line.split()[:2] for line in annotations if line.strip())
-    data.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=data.parent) as scratch:
-        for name in classes:
-            train = sorted((published / "train" / name / "images").glob("*.JPEG"))
-            validation = [published / "val" / "images" / file for file in class_of if class_of[file] == name]
-            splits = {"train": train, "validation": validation, "held-out": train[::10]}
-            splits["fit"] = [photo for index, photo in enumerate(train) if index % 10]
-            for split, photos in splits.items():
-                if not photos:
-                    sys.exit(f"{published} has no {split} photos of {name}")
-                (folder := Path(scratch, "data", split, name)).mkdir(parents=True)
-                for photo in photos:
-                    shutil.copyfile(photo, folder / photo.name)
-        if not data.exists():
-            Path(scratch, "data").rename(data)
+def digest(value: object) -> str:
+    return hashlib.sha256(yaml.safe_dump(value).encode()).hexdigest()[:8]
 
 
-def run(args: argparse.Namespace, row: str, seed: int, config: dict) -> None:
-    """Train one model, unless the results hold it already, and add it to them."""
-    if any((done.row, done.seed) == (row, seed) for done in read_runs(args.results, args.epochs)):
-        return
-    config = config | {"device_modules": [*config["device_modules"], *args.modules]}
-    config |= {"seed": seed, "data_dir": str(args.out / "data"), "device": args.device, "workers": args.workers}
+def shared_recipe(epochs: int, augmentation: str) -> tuple[dict, str]:
+    """The settings that all rows of an experiment start from, and what the results call them."""
+    recipe = RECIPE | AUGMENTATIONS[augmentation] | {"epochs": epochs}
+    return recipe, f"{epochs} epochs, {augmentation}, {digest(recipe)}"
+
+
+def model_settings(row: str) -> dict:
+    name, arguments = ROWS.get(row, (row, {}))
+    if row != "ConvNeXt":  # which has neither windows nor heads
+        arguments = RECIPE["model_kwargs"] | arguments
+    return {"model": name, "model_kwargs": arguments, "lr": RATES.get(row, RECIPE["lr"])}
+
+
+def machine_settings(args: argparse.Namespace) -> dict:
+    settings = {"data_dir": str(args.out / "data"), "device": args.device, "workers": args.workers}
+    settings["device_modules"] = ["timm_refined", "readings", *args.modules]
     if args.bfloat16:
-        config |= {"amp": True, "amp_dtype": "bfloat16"}
+        settings |= {"amp": True, "amp_dtype": "bfloat16"}
     if args.compile:  # a last batch of another size would be compiled anew
-        config |= {"torchcompile": "inductor", "validation_batch_size": 50}
+        settings |= {"torchcompile": "inductor", "validation_batch_size": 50}
+    return settings
+
+
+def run(args: argparse.Namespace, row: str, seed: int, config: dict, data: str, recipe: str) -> None:
+    """Train one model, unless the results hold it already, and add it to them."""
     arguments = {"num_classes": config["num_classes"], "drop_path_rate": config["drop_path"]}
     model = timm.create_model(config["model"], **arguments, **config["model_kwargs"])
-    name = f"{row}, {config['epochs']} epochs, seed {seed}".lower().replace(",", "").replace(" ", "-")
+    identity = (row, seed, data, recipe, args.epochs, config["lr"], parameters(model))
+    if any(done[: len(identity)] == identity for done in read_runs(args.results)):
+        return
+    name = re.sub(r"\W+", "-", f"{row} seed {seed} {digest(list(identity))}".lower())
     print(f"Training into {args.out / name}", file=sys.stderr)
-    (args.out / f"{name}.yaml").write_text(yaml.safe_dump(config))
-    epochs = train(args.train_py, args.out, name, parameters(model), ["-c", args.out / f"{name}.yaml"])
+    config_file = args.out / f"{name}.yaml"
+    config_file.write_text(yaml.safe_dump(config | machine_settings(args) | {"seed": seed}))
+    epochs = train(args.train_py, args.out, name, parameters(model), ["-c", config_file])
+
     shape = (3, config["img_size"], config["img_size"])
-    size, step = (parameters(model), round(gmacs(model, shape), 4)), 1.0
+    work = round(gmacs(model, shape), 4)
+    step = 1.0
     if config["model"] != SWIN:
         swin = timm.create_model(SWIN, **arguments, **RECIPE["model_kwargs"])
         step = round(step_time_ratio(model, swin, (config["batch_size"], *shape), args.device), 3)
-    figures = round(epochs[-1]["train_loss"], 3), [epoch["eval_top1"] for epoch in epochs]
-    hardware = processor(args.device) + ", bfloat16" * args.bfloat16 + ", compiled" * args.compile
-    append_run(args.results, row, seed, args.epochs, *size, hardware, step, *figures)
+    hardware = [
+        processor(args.device),
+        *(["bfloat16"] if args.bfloat16 else []),
+        *(["compiled"] if args.compile else []),
+    ]
+    loss = round(epochs[-1]["train_loss"], 3)
+    top1 = [epoch["eval_top1"] for epoch in epochs]
+    append_run(args.results, Run(*identity, work, ", ".join(hardware), step, loss, top1))
 
 
-def control_epochs(args: argparse.Namespace) -> int:
-    """As many as give Swin the time of our slowest model, rounded up. The first finished seed fixes the number."""
-    runs = read_runs(args.results, args.epochs)
-    if controls := [done for done in runs if done.row == CONTROL]:
-        return len(controls[0].top1)
-    times = [time_over_swin(runs, row) for row in WHOLE]
-    if any(map(math.isnan, times)):
-        sys.exit(f"The control needs the times of {' and '.join(WHOLE)}. Run those first.")
-    return max(args.epochs + 1, math.ceil(args.epochs * max(times)))
+def control_epochs(rows: dict[str, list[Run]], budget: int) -> int:
+    """As many as give Swin the time of the papers' slower model, rounded up. The first seed fixes the number."""
+    if CONTROL in rows:
+        return len(rows[CONTROL][0].top1)
+    if "Refined" not in rows or "WINter-ViT" not in rows:
+        sys.exit("The control needs the times of Refined and WINter-ViT. Run those first.")
+    time = max(time_over_swin(rows[row], budget) for row in ("Refined", "WINter-ViT"))
+    return max(budget + 1, math.ceil(budget * time))
+
+
+def run_rows(args: argparse.Namespace) -> None:
+    shared, recipe = shared_recipe(args.epochs, args.augmentation)
+    data = describe(args.out / "data", "train", "validation")
+    for row in args.rows or ROWS:
+        config = shared | model_settings(row)
+        if row == CONTROL:
+            like_runs = experiments(read_runs(args.results)).get((data, recipe), {})
+            config["epochs"] = control_epochs(like_runs, args.epochs)
+        for seed in args.seeds or [0, 1]:
+            run(args, row, seed, config, data, recipe)
+
+
+def run_trials(args: argparse.Namespace) -> None:
+    rate, augmentation = args.tune
+    shared, recipe = shared_recipe(args.epochs, augmentation)
+    data = describe(args.out / "data", "fit", "held-out")
+    for row in args.rows or ["Swin"]:
+        config = shared | model_settings(row) | {"lr": float(rate), "train_split": "fit", "val_split": "held-out"}
+        for seed in args.seeds or [0]:
+            run(args, f"Trial of {row}", seed, config, data, recipe)
 
 
 def main() -> None:
@@ -116,45 +154,40 @@ def main() -> None:
     for name in ("train_py", "published", "out"):
         parser.add_argument(name, type=Path)
     add = parser.add_argument
-    add("--rows", nargs="+", default=list(ROWS), metavar="ROW", help=f"any registered model, or: {', '.join(ROWS)}")
+    add("--rows", nargs="+", metavar="ROW", help=f"any registered model, or: {'; '.join(ROWS)}")
     add("--import", dest="modules", action="append", default=[], metavar="MODULE", help="it registers such a model")
-    add("--seeds", nargs="+", type=int, help="default: 0 1 2, and 0 1 for the ablations")
+    add("--seeds", nargs="+", type=int, help="default: 0 1")
     add("--epochs", type=int, default=RECIPE["epochs"])
+    add("--augmentation", choices=AUGMENTATIONS, default="flips")
     add("--device", default="cpu")
     add("--workers", type=int, default=0, help="processes that load photos; a GPU needs several")
     add("--bfloat16", action="store_true", help="train in mixed precision, which is faster where the device has it")
     add("--compile", action="store_true", help="train with torch.compile")
     add("--results", type=Path, metavar="CSV", help="default: results.csv in the output folder")
     add("--against", default="Swin", metavar="ROW", help="the row that the others are compared with")
-    add("--tune", nargs=2, metavar=("RATE", "AUGMENTATION"), help=f"try Swin with one of: {', '.join(AUGMENTATIONS)}")
+    add("--tune", nargs=2, metavar=("RATE", "AUGMENTATION"), help="a trial on held-out photos, of Swin or of --rows")
     args = parser.parse_args()
     args.results = args.results or args.out / "results.csv"
-    for module in args.modules:
-        sys.path.insert(0, os.getcwd())
-        os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), os.getenv("PYTHONPATH", "")])  # for train.py
+
+    folders = [str(Path(__file__).resolve().parent), os.getcwd()]
+    sys.path[:0] = folders
+    os.environ["PYTHONPATH"] = os.pathsep.join([*folders, os.getenv("PYTHONPATH", "")])  # for train.py
+    for module in ["readings", *args.modules]:
         importlib.import_module(module)
-    if unknown := [row for row in args.rows if row not in ROWS and not timm.is_model(row)]:
-        parser.error(f"{unknown[0]} is neither a row nor a registered model; name its module with --import")
+    for row in args.rows or []:
+        if row not in ROWS and not timm.is_model(row):
+            parser.error(f"{row} is neither a row nor a registered model; name its module with --import")
     if args.tune and args.tune[1] not in AUGMENTATIONS:
         parser.error(f"the augmentation is one of {', '.join(AUGMENTATIONS)}")
+
     args.results.parent.mkdir(parents=True, exist_ok=True)
     arrange(args.published, args.out / "data")
-    recipe = RECIPE | {"epochs": args.epochs}
     if args.tune:
-        trial = {"model": SWIN, "lr": float(args.tune[0]), "train_split": "fit", "val_split": "held-out"}
-        for seed in args.seeds or [0]:
-            run(
-                args,
-                f"Trial at {trial['lr']:g} with {args.tune[1]}",
-                seed,
-                recipe | trial | AUGMENTATIONS[args.tune[1]],
-            )
-    for row in [] if args.tune else args.rows:
-        model, switches = ROWS.get(row, (row, {}))
-        config = recipe | {"model": model, "model_kwargs": recipe["model_kwargs"] | switches}
-        for seed in args.seeds or range(2 if switches else 3):
-            run(args, row, seed, config | ({"epochs": control_epochs(args)} if row == CONTROL else {}))
-    report(args.results, args.epochs, args.out / "tiny_imagenet.png", args.against)
+        run_trials(args)
+    else:
+        run_rows(args)
+    runs = [run for run in read_runs(args.results) if run.budget == args.epochs]
+    report(runs, args.out / "tiny_imagenet.png", args.against)
 
 
 if __name__ == "__main__":

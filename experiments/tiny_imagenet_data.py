@@ -1,0 +1,43 @@
+"""Every second class of Tiny ImageNet, as the class folders that train.py reads."""
+
+import hashlib
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+
+def arrange(published: Path, data: Path) -> None:
+    """Write `train` and `validation`, and `train` again as `fit` and the tenth `held-out`."""
+    if data.exists():
+        return
+    classes = sorted((published / "wnids.txt").read_text(encoding="utf-8-sig").split())[::2]
+    annotations = (published / "val" / "val_annotations.txt").read_text(encoding="utf-8-sig").splitlines()
+    class_of = dict(line.split()[:2] for line in annotations if line.strip())
+    data.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=data.parent) as scratch:
+        for name in classes:
+            train = sorted((published / "train" / name / "images").glob("*.JPEG"))
+            validation = [published / "val" / "images" / file for file in class_of if class_of[file] == name]
+            splits = {"train": train, "validation": validation, "held-out": train[::10]}
+            splits["fit"] = [photo for index, photo in enumerate(train) if index % 10]
+            for split, photos in splits.items():
+                if not photos:
+                    sys.exit(f"{published} has no {split} photos of {name}")
+                folder = Path(scratch, "data", split, name)
+                folder.mkdir(parents=True)
+                for photo in photos:
+                    shutil.copyfile(photo, folder / photo.name)
+        if not data.exists():
+            Path(scratch, "data").rename(data)
+
+
+def describe(data: Path, train_split: str, val_split: str) -> str:
+    """The counts, and a digest of each photo with its class."""
+    train = sorted((data / train_split).glob("*/*.JPEG"))
+    validation = sorted((data / val_split).glob("*/*.JPEG"))
+    digest = hashlib.sha256()
+    for photo in train + validation:
+        digest.update(photo.parent.name.encode() + photo.read_bytes())
+    classes = len({photo.parent.name for photo in train})
+    return f"{classes} classes, {len(train)} + {len(validation)} photos, {digest.hexdigest()[:8]}"
