@@ -18,9 +18,9 @@ from torch import Tensor
 
 import timm_refined
 from cost import gmacs, parameters
-from timm_refined.deploy.runtime import ExportedModel
-from timm_refined.loading.use import kl_divergence
-from timm_refined.weights.infer import dimensions_of
+from timm_refined.tools.export.runtime import ExportedModel
+from timm_refined.tools.load.config import kl_divergence
+from timm_refined.weights.layouts import dimensions_of
 from timm_refined.weights.read import read_weights
 
 SWIN = "swin_tiny_patch4_window7_224"
@@ -50,7 +50,7 @@ def from_swin(name: str, source: str) -> torch.nn.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", timm_refined.UnadaptedWeightsWarning)
         overlay = {"state_dict": weights}
-        return timm.create_model(name, True, pretrained_cfg_overlay=overlay, **dimensions_of(weights, source)).eval()
+        return timm.create_model(name, True, pretrained_cfg_overlay=overlay, **dimensions_of(weights)).eval()
 
 
 def int8(name: str) -> ExportedModel:

@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from timm_refined.images import find_images, open_image
-from timm_refined.loading.classifier import open_classifier
+from timm_refined.tools.images import find_images, open_image
+from timm_refined.tools.load import load_model
 
 SIZE, NEAR = 672, 224
 MODELS = {"Swin-T": "swin_tiny_patch4_window7_224", "Refined-T": "refined_tiny", "WINter-ViT": "winter_vit_tiny"}
@@ -57,7 +57,7 @@ def main() -> None:
     near = slice(SIZE // 2 - NEAR, SIZE // 2 + NEAR)
     print(f"| Model | From beyond {NEAR} px | Least and most of a photo |\n|---|---|---|")
     for axes, (title, name) in zip(figure.subplots(1, len(models)), models.items(), strict=True):
-        model = at_any_size(open_classifier(name).model)
+        model = at_any_size(load_model(name))
         maps = torch.stack([influence(model, image) for image in images])
         far = 1 - maps[:, near, near].sum((1, 2))
         print(f"| {title} | {far.mean():.1%} | {far.min():.1%} to {far.max():.1%} |", flush=True)

@@ -6,6 +6,7 @@ import torch
 from timm.layers import set_fused_attn, use_fused_attn
 
 from fake_hub import FakeHub
+from helpers import photo
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic cuBLAS needs it before CUDA starts
 
@@ -25,6 +26,19 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def torch_cache(tmp_path_factory, monkeypatch):
+    """Where `adapt` keeps its progress."""
+    monkeypatch.setenv("TORCH_HOME", str(folder := tmp_path_factory.mktemp("torch")))
+    return folder
+
+
+@pytest.fixture
+def image(tmp_path):
+    photo().save(tmp_path / "photo.png")
+    return tmp_path / "photo.png"
 
 
 @pytest.fixture

@@ -34,7 +34,8 @@ class Handler(BaseHTTPRequestHandler):
         repo = self.path.removeprefix("/api/models/").split("?")[0]
         if repo not in hub.private:
             return self.reply(404, {}, X_Error_Code="RepoNotFound")
-        return self.reply(200, {"id": repo, "private": hub.private[repo]})
+        siblings = [{"rfilename": name} for name in [".gitattributes", *hub.files.get(repo, {})]]
+        return self.reply(200, {"id": repo, "private": hub.private[repo], "siblings": siblings})
 
     do_HEAD = do_GET
 
@@ -47,6 +48,9 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self.reply(401, {"error": "Invalid credentials"})
         if path == "/api/validate-yaml":
+            license = re.search(r"^license: (.*)", json.loads(body)["content"], re.MULTILINE)
+            if license and license[1] not in ("mit", "apache-2.0", "cc-by-4.0"):
+                return self.reply(400, {"errors": [{"message": '"license" must be one of the known ones'}]})
             return self.reply(200, {})
         if path == "/api/repos/create":
             request = json.loads(body)

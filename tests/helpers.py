@@ -25,6 +25,12 @@ SWITCHED = [("refined_tiny", {"cbam": cbam}) for cbam in (True, False)] + [
     for hlsa in (True, False)
     for skip in (True, False)
 ]
+SWITCHED += [
+    ("refined_tiny", {"cbam": True, "local_conv": True}),
+    ("winter_vit_tiny", {"ehsa": True, "hlsa": True, "stage_skip": True, "local_conv": True}),
+]
+# What `adapt` asks about a bare file of a Swin that was built for 64 px.
+FED = {"size": (64, 64), "mean": [0.5], "std": [0.25], "crop_pct": 0.9, "interpolation": "bicubic"}
 
 
 def randomise(module):
@@ -146,3 +152,7 @@ def load(name, state_dict=None, file=None, **kwargs):
 
 def from_folder(folder, **kwargs):
     return timm.create_model(f"local-dir:{folder}", pretrained=True, **kwargs).eval()
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -131,7 +131,17 @@ def shortcut(x):
     return torch.cat([sum(corners(x)) / 4] * 2, dim=2)
 
 
-def stages(model, image, num_heads, clustered=False, cbam_on=False, ehsa_on=False, hlsa_on=False, skip_on=False):
+def local_conv(layer, x):
+    """Each channel of a token becomes a weighted sum of that channel in the 3x3 tokens around it."""
+    height, width, _ = x.shape
+    z = F.pad(layer_norm(layer.norm, x), (0, 0, 1, 1, 1, 1))
+    shifted = [z[i : i + height, j : j + width] * layer.conv.weight[:, 0, i, j] for i in range(3) for j in range(3)]
+    return sum(shifted) + layer.conv.bias
+
+
+def stages(
+    model, image, num_heads, clustered=False, cbam_on=False, ehsa_on=False, hlsa_on=False, skip_on=False, conv_on=False
+):
     """The output of each stage of a model built for 224 px with window 7, for one image (3, H, W)."""
     image = F.pad(image, (0, -image.shape[2] % 4, 0, -image.shape[1] % 4))
     stem = model.patch_embed
@@ -148,6 +158,8 @@ def stages(model, image, num_heads, clustered=False, cbam_on=False, ehsa_on=Fals
                 shift = (3, 3) if i % 2 and index < 3 else (0, 0)
                 x = x + window_attention(block.attn, z, heads, (7, 7), shift, ehsa_on)
             x = x + linear(block.mlp.fc2, F.gelu(linear(block.mlp.fc1, layer_norm(block.norm2, x))))
+            if i % 2 and conv_on:
+                x = x + local_conv(block.local, x)
             if i % 2 and hlsa_on:
                 x = x + hlsa(block.hlsa, x, max(1, heads // 3), (7, 7))
         if index and skip_on:

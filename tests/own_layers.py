@@ -1,12 +1,12 @@
 """A user's module: a layer of each kind, and the variants that use them."""
 
 import torch
-from timm.models.swin_transformer import PatchMerging
+from timm.models.swin_transformer import PatchMerging, WindowAttention
 from torch import nn
 
 import timm_refined
 from helpers import NARROW
-from timm_refined.layers import CBAM, HLSA
+from timm_refined.layers import CBAM, EHSA, HLSA
 
 
 class Stripes(nn.Module):
@@ -54,9 +54,27 @@ class Branched(HLSA):
         return super().forward(x, window_size) + self.branch(x)
 
 
+class Scaled(EHSA):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.gain = nn.Parameter(torch.full((1,), 0.9))
+
+    def forward(self, x, mask, real):
+        return self.gain * super().forward(x, mask, real)
+
+
+class Ungated(WindowAttention):
+    """No EHSA, and no parameter that Swin lacks."""
+
+    def forward(self, x, mask, real):
+        return super().forward(x, mask) / 2
+
+
 SMALL = NARROW | {"img_size": 64, "window_size": 4}
 timm_refined.register_variant("striped", "refined_tiny", cluster_layer=Stripes, **SMALL)
 timm_refined.register_variant("gated", "refined_tiny", cbam_layer=Gate, **SMALL)
 timm_refined.register_variant("biased", "refined_tiny", cbam_layer=BiasedCBAM, **SMALL)
 timm_refined.register_variant("branched", "winter_vit_tiny", hlsa_layer=Branched, **SMALL)
 timm_refined.register_variant("merged", "winter_vit_tiny", shortcut_layer=PatchMerging, **SMALL)
+timm_refined.register_variant("scaled", "winter_vit_tiny", ehsa_layer=Scaled, **SMALL)
+timm_refined.register_variant("ungated", "winter_vit_tiny", ehsa_layer=Ungated, hlsa=False, stage_skip=False, **SMALL)

@@ -13,7 +13,7 @@ import timm
 import torch
 
 from helpers import SWIN, code_blocks, narrow, photo, succeeded, tiny_imagenet
-from timm_refined.publishing.folder import save_model
+from timm_refined import publish
 
 ROOT = Path(__file__).parent.parent
 DEPLOY = ROOT / "docs" / "deploy.md"
@@ -44,7 +44,7 @@ def test_links_within_the_project_lead_somewhere(page):
 )
 def test_the_python_of_a_page_runs_in_order(page, hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save_model(narrow("refined_tiny"), tmp_path / "my-model", {}, {})
+    publish(narrow("refined_tiny"), tmp_path / "my-model")
     (tmp_path / "photos").mkdir()
     for index in range(3):
         photo(index).save(f"photos/{index}.jpg")

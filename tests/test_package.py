@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import requires
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -13,23 +14,19 @@ from helpers import succeeded
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "timm_refined"
-# A module imports from its own subpackage and from lower tiers. Those that are not listed are plumbing, in tier 0.
-TIERS = {"layers": 1, "weights": 2, "models": 3, "old_pickles": 4, "loading": 4, "recipes": 4, "adaptation": 6}
-TIERS |= {"publishing": 5, "deploy": 5, "figures": 5, "cli": 7, "__init__": 8, "__main__": 8}
+# A module imports from its own subpackage and from lower tiers.
+TIERS = {"layers": 1, "recipes": 1, "weights": 2, "models": 3, "tools": 4, "cli": 5, "__init__": 6, "__main__": 6}
 
 
 def run(*argv, **kwargs):
     return succeeded(subprocess.run(list(map(str, argv)), capture_output=True, text=True, **kwargs)).stdout
 
 
+@pytest.mark.slow
 def test_importing_loads_only_what_building_a_model_needs():
     loaded = run(sys.executable, "-c", "import sys, timm_refined; print(*sys.modules)").split()
     assert "timm_refined.models.refined" in loaded
-    assert [
-        name
-        for name in loaded
-        if re.search(r"^matplotlib|^timm_refined.*(cli|figures|adaptation|publishing|loading|deploy|explain)\b", name)
-    ] == []
+    assert [name for name in loaded if name.startswith(("matplotlib", "timm_refined.tools", "timm_refined.cli"))] == []
 
 
 def imports_of(source, package):
@@ -61,13 +58,22 @@ def test_only_public_names_are_imported_and_imports_point_one_way():
     [
         "from ..cli import main",
         "from .. import cli",
-        "def f():\n from ..publishing.card import CARD",
-        "import timm_refined.adaptation.adapt",
+        "def f():\n from ..tools.files import staging",
+        "import timm_refined.tools.adapt.adapt",
         "from timm.models._hub import save_for_hf",
     ],
 )
 def test_a_wrong_import_is_found(line):
-    assert len(list(wrong_imports(line, Path("timm_refined/deploy/export.py")))) == 1
+    assert len(list(wrong_imports(line, Path("timm_refined/models/build.py")))) == 1
+
+
+def test_every_import_is_a_declared_dependency():
+    declared = {re.match(r"[\w-]+", line)[0].lower().replace("-", "_") for line in requires("timm-refined")}
+    distribution_of = {"PIL": "pillow", "yaml": "pyyaml"}
+    for path in PACKAGE.rglob("*.py"):
+        names = imports_of(path.read_text(), ".".join(path.relative_to(ROOT).parent.parts))
+        packages = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+        assert {distribution_of.get(name, name) for name in packages} <= declared, path
 
 
 @pytest.mark.parametrize("kind", ["wheel", "git"])

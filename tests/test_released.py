@@ -12,37 +12,37 @@ from safetensors.torch import load_file
 
 from helpers import TINY, as_flags, assert_close, from_folder, image_folders, kl, succeeded
 from timm_refined import explain, publish
-from timm_refined.deploy.runtime import ExportedModel
+from timm_refined.tools.export.runtime import ExportedModel
+from timm_refined.tools.load import load_model
+from timm_refined.tools.load.config import class_names, usage
 
 RELEASED = Path(__file__).parent / "released" / "0.1.0"
+SECOND = RELEASED.with_name("0.2.0")
 # What the checkpoints and pickles were built with. train.py made them in one epoch of AdamW on three classes.
 ARGS = {"embed_dim": 8, "depths": (2, 2), "num_heads": (2, 4), "window_size": 4, "mlp_ratio": 1, "img_size": 64}
 IMAGES = load_file(RELEASED / "outputs.safetensors")["images"]
 
 
 @torch.no_grad()
-def assert_recorded(model, name, outputs="trained_outputs"):
-    expected = load_file(RELEASED / f"{outputs}.safetensors")[name]
+def assert_recorded(model, name, outputs=RELEASED / "trained_outputs.safetensors"):
+    expected = load_file(outputs)[name]
     assert kl(expected, model(IMAGES.float())) < 1e-4
     assert_close(model.double()(IMAGES.double()), expected, 1e-10)
 
 
 @pytest.mark.parametrize("name", TINY)
 def test_a_folder(name):
-    assert_recorded(from_folder(RELEASED / name), name, "outputs")
+    assert_recorded(from_folder(RELEASED / name), name, RELEASED / "outputs.safetensors")
 
 
 def test_an_onnx_file_of_format_1():
     file, x = ExportedModel(RELEASED / "winter_vit_tiny.onnx"), torch.randn(2, 3, 224, 224)
-    assert (file.labels, file.use, file.data_config["crop_pct"]) == (
-        list("0123456789"),
-        ("softmax", "RGB", None),
-        0.875,
-    )
+    assert class_names(file.pretrained_cfg) == list("0123456789")
+    said = {"crop_pct": 0.875, "activation": "softmax", "image_mode": "RGB", "transparency": "white", "threshold": None}
+    assert said.items() <= usage(file.pretrained_cfg).items()
     assert_close(file(x), from_folder(RELEASED / "winter_vit_tiny")(x), 1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:the classes get no names")
 @pytest.mark.parametrize("name", TINY)
 def test_a_checkpoint_loads_and_publishes(name, tmp_path):
     path = RELEASED / f"{name}.pth.tar"
@@ -84,3 +84,22 @@ def test_a_pickled_model_is_a_model_of_today(name):
     for each in (model, built):
         each.set_input_size(img_size=96)
     assert_close(model(x), built(x), 1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", TINY)
+def test_a_model_pickled_before_the_local_convolution(name):
+    model = torch.load(SECOND / f"{name}.pickle", weights_only=False)
+    assert_recorded(model, name, SECOND / "outputs.safetensors")
+    assert_recorded(torch.jit.script(model.float()), name, SECOND / "outputs.safetensors")
+
+
+def test_a_multi_label_folder_and_its_onnx_file_of_format_2():
+    model, file = load_model(SECOND / "multilabel"), ExportedModel(SECOND / "multilabel.onnx")
+    said = {"activation": "sigmoid", "threshold": 0.3, "image_mode": "HSV", "transparency": "white"}
+    for cfg in (model.pretrained_cfg, file.pretrained_cfg):
+        assert said.items() <= usage(cfg).items()
+        assert (class_names(cfg), tuple(cfg["input_size"])) == (list("abc"), (3, 64, 64))
+    x = torch.randn(2, 3, 64, 64)
+    assert_close(file(x), model(x), 1e-4)
+    assert_recorded(model, "winter_vit_tiny", SECOND / "outputs.safetensors")

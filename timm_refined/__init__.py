@@ -3,21 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import old_pickles
 from .models.refined import RefinedTransformer, refined_small, refined_tiny
 from .models.variants import register_variant
 from .models.winter_vit import WinterViT, winter_vit_conv_tiny, winter_vit_tiny
+from .weights import old_pickles
 from .weights.load import UnadaptedWeightsWarning
 from .weights.read import WeightsError
 
 if TYPE_CHECKING:
-    from .adaptation.adapt import adapt
-    from .deploy.export import export
-    from .figures.figure import draw
-    from .models.explain import explain
-    from .publishing.publish import publish
+    from .tools.adapt.adapt import adapt
+    from .tools.explain.figure import draw
+    from .tools.explain.values import explain
+    from .tools.export.export import export
+    from .tools.publish.publish import publish
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "RefinedTransformer",
     "UnadaptedWeightsWarning",
@@ -38,11 +38,11 @@ old_pickles.register()
 
 # Building a model needs none of these, so they are imported on first use.
 _LAZY = {
-    "adapt": ".adaptation.adapt",
-    "draw": ".figures.figure",
-    "explain": ".models.explain",
-    "export": ".deploy.export",
-    "publish": ".publishing.publish",
+    "adapt": ".tools.adapt.adapt",
+    "draw": ".tools.explain.figure",
+    "explain": ".tools.explain.values",
+    "export": ".tools.export.export",
+    "publish": ".tools.publish.publish",
 }
 
 

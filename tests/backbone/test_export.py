@@ -8,7 +8,7 @@ import torch
 from timm.utils.onnx import onnx_export
 
 from helpers import assert_close, command, kl, narrow, succeeded
-from timm_refined.images import open_image
+from timm_refined.tools.images import open_image
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore::FutureWarning", "ignore::DeprecationWarning"

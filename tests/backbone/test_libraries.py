@@ -1,17 +1,15 @@
-import peft
+"""Other libraries are imported by the tests that use them, so that a quick run does not wait for them."""
+
 import pytest
-import segmentation_models_pytorch as smp
 import timm
 import torch
-import transformers
-from pytorch_grad_cam import GradCAM
-from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from safetensors.torch import load_file
 from torch import nn
 
 from helpers import NARROW, assert_close, kl, randomise
-from timm_refined.images import open_image
-from timm_refined.publishing.folder import save_model
+from timm_refined.tools.images import open_image
+from timm_refined.tools.load import load_model
+from timm_refined.tools.publish.folder import write_folder
 
 
 def linear_layers(model):
@@ -28,7 +26,10 @@ def test_a_hook_on_any_linear_layer_fires_once(model, grad):
     assert sorted(calls) == sorted(linear_layers(model))
 
 
+@pytest.mark.slow
 def test_lora_reaches_every_linear_layer(model):
+    import peft
+
     targets, x = linear_layers(model), torch.randn(2, 3, 224, 224, dtype=torch.float64)
     before = model.double()(x)
     lora = peft.get_peft_model(model, peft.LoraConfig(r=2, target_modules=targets, init_lora_weights=False))
@@ -48,7 +49,10 @@ def test_int8_quantisation_reaches_every_linear_layer(model):
         assert 0 < kl(model(x), quantised(x)) < 0.005
 
 
+@pytest.mark.slow
 def test_segmentation_models_takes_a_training_step(name):
+    import segmentation_models_pytorch as smp
+
     unet = smp.Unet(f"tu-{name}", encoder_weights=None, classes=3, decoder_channels=(16, 16, 8, 8, 8), **NARROW)
     x, target = torch.randn(2, 3, 224, 224), torch.zeros(2, 224, 224, dtype=torch.long)
     optimiser, losses = torch.optim.SGD(unet.parameters(), lr=0.05), []
@@ -61,7 +65,10 @@ def test_segmentation_models_takes_a_training_step(name):
     assert all(parameter.grad is not None for parameter in unet.encoder.parameters())
 
 
+@pytest.mark.slow
 def test_transformers_timm_backbone(name, tmp_path):
+    import transformers
+
     config = transformers.TimmBackboneConfig(backbone=name, out_indices=[0, 1])
     backbone, x = randomise(transformers.TimmBackbone(config)), torch.randn(1, 3, 224, 224)
     backbone.save_pretrained(tmp_path)
@@ -72,9 +79,12 @@ def test_transformers_timm_backbone(name, tmp_path):
     assert_close(reloaded(x).feature_maps, backbone(x).feature_maps, 0)
 
 
+@pytest.mark.slow
 def test_transformers_timm_wrapper(model, tmp_path):
+    import transformers
+
     # As `publish` saves. The wrapper trips over the num_classes that timm's save_for_hf leaves, for Swin too.
-    save_model(model, tmp_path / "timm", {}, {})
+    write_folder(load_model(model), tmp_path / "timm", card="")
     wrapped = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "timm")
     wrapped.save_pretrained(tmp_path / "again")
     reloaded = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "again")
@@ -82,7 +92,11 @@ def test_transformers_timm_wrapper(model, tmp_path):
     assert_close([wrapped.double()(x).logits, reloaded.double()(x).logits], [model.double()(x)] * 2, 0)
 
 
+@pytest.mark.slow
 def test_grad_cam_finds_each_of_two_animals(name, hub, data):
+    from pytorch_grad_cam import GradCAM
+    from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+
     model = timm.create_model(name, pretrained=True).eval()
     transform = timm.data.create_transform((224, 112), crop_pct=1.0, crop_mode="squash")
     x = torch.cat(

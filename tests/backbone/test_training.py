@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from ddp import ddp_process
-from helpers import SWIN, SWITCHED, assert_close, kl, narrow
+from helpers import SWIN, SWITCHED, assert_close, kl, narrow, randomise
+from timm_refined.layers import ClusterAttention
+from timm_refined.layers.attention import PlainAttention
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 HALF = [torch.float16, torch.bfloat16]
@@ -51,13 +53,57 @@ def test_a_gpu_gives_the_cpus_outputs_and_gradients(name, device):
     assert_close(run(copy.deepcopy(model).to(device), x.to(device)), run(model, x))
 
 
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_steps_with_a_gradient_scaler_lower_the_loss(name, device):
+    """As `train.py --amp` trains. The scaler skips the first steps, until the gradients fit into float16."""
+    model = narrow(name, img_size=40, depths=(2, 2), drop_path_rate=0.0).to(device).train()
+    x, labels = torch.randn(4, 3, 40, 40, device=device), torch.arange(4, device=device)
+    optimiser, scaler, losses = torch.optim.AdamW(model.parameters(), lr=2e-3), torch.amp.GradScaler(device), []
+    for _ in range(15):
+        optimiser.zero_grad()
+        with torch.autocast(device, torch.float16):
+            losses.append(torch.nn.functional.cross_entropy(model(x), labels))
+        scaler.scale(losses[-1]).backward()
+        scaler.step(optimiser)
+        scaler.update()
+    assert losses[-1] < 0.8 * losses[0]
+    assert scaler.get_scale() >= 2**8
+
+
+@pytest.mark.parametrize("device", ["cpu", GPU])
+@pytest.mark.parametrize("dtype", [torch.float32, *HALF], ids=str)
+def test_fused_attention_in_padded_clusters_follows_the_equation(device, dtype):
+    layer = randomise(ClusterAttention(64, 2)).to(device, dtype)
+    x = torch.randn(3, 15, 19, 64, device=device, dtype=dtype, requires_grad=True)
+    assert (layer.cluster(x) == 15 * 19).any()
+    results = []
+    for fused in (False, True):
+        layer.fused_attn = fused
+        out = layer(x)
+        results.append(torch.cat([out, *torch.autograd.grad(out.square().sum(), x)]).float())
+    assert (results[1] - results[0]).norm() < 8 * max(torch.finfo(dtype).eps, 1e-5) * results[0].norm()
+
+
 @pytest.mark.gpu
-def test_more_groups_than_cuda_launches_at_once(name):
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+@torch.no_grad()
+def test_a_model_compiled_for_a_gpu_gives_its_outputs(name, mode):
+    model = narrow(name, img_size=40, depths=(2,)).cuda()
+    compiled = torch.compile(model, mode=mode, fullgraph=True)
+    for x in torch.randn(4, 2, 3, 40, 40, device="cuda"):  # a CUDA graph is replayed from the third call on
+        assert kl(model(x), compiled(x)) < 1e-4
+
+
+@pytest.mark.gpu
+def test_a_batch_of_70_000_different_images_with_fused_attention(name):
     model = narrow(name, img_size=16, window_size=2, depths=(2,), num_heads=(2,)).cuda()
-    x = torch.randn(1, 3, 16, 16, device="cuda")
+    for module in model.modules():
+        if isinstance(module, PlainAttention):
+            module.fused_attn = True
+    x = torch.randn(70_000, 3, 16, 16, device="cuda")
     with torch.autocast("cuda", torch.bfloat16):
-        logits = model(x.expand(70_000, -1, -1, -1))
-        assert kl(model(x), logits[-1:]) < 0.005
+        logits = model(x)
+        assert kl(model(x[::1000]), logits[::1000]) < 0.005
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(logits.mean(), list(model.parameters())))
 
 

@@ -3,16 +3,18 @@ import torch
 from timm.models import save_for_hf
 
 from helpers import SWIN, call, image_folders, narrow
-from timm_refined.device import DeviceError, failures_of
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*Assumed")
 
 
 @pytest.fixture(params=["predict", "explain", "adapt"])
 def argv(request, tmp_path):
     photos = image_folders(tmp_path, "a", 2) / "train"
     name = SWIN if request.param == "adapt" else "refined_tiny"
-    save_for_hf(narrow(name, depths=(2,), img_size=32), tmp_path / "model", safe_serialization=True)
+    save_for_hf(
+        narrow(name, depths=(2,), img_size=32),
+        tmp_path / "model",
+        {"label_names": list("abcdefghij")},
+        safe_serialization=True,
+    )
     return {
         "predict": ["predict", photos, "--model", tmp_path / "model"],
         "explain": ["explain", photos / "a/0.jpg", "--model", tmp_path / "model", "--out", tmp_path / "a.png"],
@@ -42,15 +44,14 @@ def test_a_device_that_is_not_there_gives_one_line(argv, device, hint, capsys):
     assert hint in line
 
 
-def test_a_device_that_fails_during_the_work_gives_one_line(argv, monkeypatch, capsys):
-    for module in ("cli.predictor", "adaptation.adapt"):  # the meta device computes, but has no values to hand back
-        monkeypatch.setattr(f"timm_refined.{module}.choose_device", torch.device)
-    assert call(*argv, "--device", "meta") == 1
-    (line,) = capsys.readouterr().err.splitlines()
-    assert "Try --device cpu" in line
+def test_a_lack_of_memory_gives_one_line_and_any_other_failure_its_traceback(argv, capsys):
+    def fail(*_):
+        raise error
 
-
-def test_out_of_memory():
-    message = r"^cannot run on cuda: CUDA out of memory\. Try --device cpu\.$"
-    with pytest.raises(DeviceError, match=message), failures_of(torch.device("cuda")):
-        raise torch.OutOfMemoryError("CUDA out of memory.\nSee the documentation.")
+    with torch.nn.modules.module.register_module_forward_pre_hook(fail):
+        error = torch.OutOfMemoryError("CUDA out of memory.\nSee the documentation.")
+        assert call(*argv) == 1
+        assert capsys.readouterr().err == "timm-refined: error: CUDA out of memory. Try --device cpu.\n"
+        error = RuntimeError("CUDA error: invalid configuration argument")
+        with pytest.raises(RuntimeError, match="invalid configuration"):
+            call(*argv)

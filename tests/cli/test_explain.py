@@ -4,13 +4,7 @@ import pytest
 from PIL import Image
 from timm.models import save_for_hf
 
-from helpers import TINY, call, full_disk, narrow, photo
-
-
-@pytest.fixture
-def image(tmp_path):
-    photo().save(tmp_path / "photo.png")
-    return tmp_path / "photo.png"
+from helpers import TINY, call, full_disk, narrow
 
 
 @pytest.mark.parametrize("name", TINY)
@@ -28,7 +22,9 @@ def test_the_figure_holds_the_prediction_as_text(name, image, tmp_path, capsys):
 
 
 def test_a_bad_image_gets_predicts_error(image, tmp_path, capsys):
-    save_for_hf(narrow("refined_tiny"), tmp_path / "model", safe_serialization=True)
+    save_for_hf(
+        narrow("refined_tiny"), tmp_path / "model", {"label_names": list("abcdefghij")}, safe_serialization=True
+    )
     image.write_bytes(image.read_bytes()[:200])
     assert call("predict", image, "--model", f"local-dir:{tmp_path / 'model'}") == 1
     expected = capsys.readouterr().err
@@ -38,7 +34,12 @@ def test_a_bad_image_gets_predicts_error(image, tmp_path, capsys):
 
 
 def test_a_full_disk_gives_one_line_and_leaves_the_earlier_figure(image, tmp_path, capsys):
-    save_for_hf(narrow("refined_tiny", depths=(2,)), tmp_path / "model", safe_serialization=True)
+    save_for_hf(
+        narrow("refined_tiny", depths=(2,)),
+        tmp_path / "model",
+        {"label_names": list("abcdefghij")},
+        safe_serialization=True,
+    )
     (tmp_path / "figure.png").write_bytes(b"earlier")
     with full_disk():
         assert call("explain", image, "--model", tmp_path / "model", "--out", tmp_path / "figure.png") == 1

@@ -105,7 +105,7 @@ def test_a_grey_model_gets_grey_photos(predict, photos, tmp_path):
     ("name", "cause"),
     [
         ("refined_huge", "Unknown model"),
-        ("local-dir:absent", "Config file not found"),
+        ("local-dir:absent", "there is no absent/config.json"),
         ("a/b", "hf-hub:a/b"),
         ("run/last.pth.tar", "no such file"),
         ("refined_tiny.onnx", "no such file"),
@@ -117,25 +117,16 @@ def test_a_bad_model_is_one_message(predict, photos, name, cause):
     assert cause in err
 
 
-def test_a_folder_needs_no_prefix_and_hides_no_timm_name(predict, photos, tmp_path, monkeypatch):
-    expected = predict(photos)
-    monkeypatch.chdir(tmp_path)
-    assert predict(photos, "--model", "model") == expected
-    (tmp_path / "model").rename("test_resnet")
-    assert predict(photos, "--model", "./test_resnet") == expected
-    monkeypatch.setattr(timm, "create_model", lambda name, _: pytest.fail(f"asked for {name}"))
-    with pytest.raises(pytest.fail.Exception, match="asked for test_resnet"):
-        predict(photos, "--model", "test_resnet")
-
-
 @pytest.mark.parametrize("name", ["refined_tiny", SWIN, "test_resnet"])
-def test_a_checkpoint_brings_its_classes_and_preprocessing(predict, photos, tmp_path, name):
+def test_a_checkpoint_brings_its_preprocessing(predict, photos, tmp_path, name):
     kwargs = {} if name == "test_resnet" else NARROW
     trained = timm.create_model(name, num_classes=3, **kwargs).eval()
     data = image_folders(tmp_path / "data", "abc", 1)
     args = Namespace(model=name, model_kwargs=kwargs, num_classes=3, data_dir=str(data), mean=[0.1], crop_pct=0.7)
     torch.save({"args": args, "state_dict": trained.state_dict()}, tmp_path / "refined_tiny.pth.tar")
-    code, out, _ = predict(photos / "00.png", "--json", "--model", tmp_path / "refined_tiny.pth.tar")
+    code, out, _ = predict(
+        photos / "00.png", "--json", "--model", tmp_path / "refined_tiny.pth.tar", "--data-dir", data
+    )
     transform = timm.data.create_transform(**timm.data.resolve_data_config(vars(args), model=trained))
     expected = dict(zip("abc", trained(transform(photo())[None])[0].softmax(0).tolist(), strict=True))
     assert code == 0

@@ -6,6 +6,7 @@ import torch
 from helpers import NARROW, as_flags, call, command, image_folders, narrow, succeeded
 
 
+@pytest.mark.slow
 def test_the_script_gets_its_arguments_its_siblings_and_our_models_and_sets_the_exit_code(tmp_path):
     (tmp_path / "sibling.py").write_text("CODE = 7")
     (tmp_path / "script.py").write_text(

@@ -77,3 +77,32 @@ def test_attention_within_clusters_matches_the_equation(size, area):
     layer = randomise(ClusterAttention(12, 3, area).double())
     x = torch.randn(2, *size, 12, dtype=torch.float64)
     assert_close(layer(x), torch.stack([literal.cluster_attention(layer, image, 3, area) for image in x]))
+
+
+class TorchFunctionLog(torch.overrides.TorchFunctionMode):
+    names = ()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.names += (function.__name__,)
+        return function(*args, **kwargs or {})
+
+
+def test_no_tensor_is_filled_with_zeros_and_no_unset_value_is_read(request):
+    x = torch.randn(2, 28, 28, 8)
+    with TorchFunctionLog() as log:
+        expected = balanced_clusters(x, 49)
+    assert [name for name in log.names if "zeros" in name] == []
+    assert "baddbmm_" in log.names
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)  # with which torch fills every new tensor with NaN
+    assert_close(balanced_clusters(x, 49), expected, 0)
+
+
+@pytest.mark.slow
+def test_an_exported_clustering_has_only_core_operators():
+    """ExecuTorch lowers nothing else."""
+    layer, x = ClusterAttention(8, 2), torch.randn(2, 13, 15, 8)
+    program = torch.export.export(layer, (x,)).run_decompositions()
+    operators = {node.target for node in program.graph.nodes if hasattr(node.target, "tags")}
+    assert [str(op) for op in operators if torch.Tag.core not in op.tags and "assert" not in str(op)] == []
+    assert_close(program.module()(x), layer(x), 1e-5)

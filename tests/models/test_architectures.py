@@ -1,12 +1,16 @@
+from inspect import signature
+
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
+from timm.models.swin_transformer import SwinTransformer
 
 import literal
-from helpers import NARROW, SWIN, SWITCHED, TINY, assert_close, narrow, randomise
+from helpers import NARROW, SWIN, SWITCHED, TINY, assert_close, from_folder, narrow, randomise
+from timm_refined.models.trunk import Trunk
 
-ALL = [*TINY, "refined_small"]
+ALL = [*TINY, "refined_small", "winter_vit_conv_tiny"]
 
 
 def assert_literal(model, name, switches, x, num_heads=NARROW["num_heads"]):
@@ -15,6 +19,7 @@ def assert_literal(model, name, switches, x, num_heads=NARROW["num_heads"]):
     else:
         names = {"ehsa_on": "ehsa", "hlsa_on": "hlsa", "skip_on": "stage_skip"}
         parts = {part: switches.get(switch, True) for part, switch in names.items()}
+    parts["conv_on"] = switches.get("local_conv", name == "winter_vit_conv_tiny")
     with torch.no_grad():
         last, features = model.forward_intermediates(x)
         for i, image in enumerate(x):
@@ -25,7 +30,12 @@ def assert_literal(model, name, switches, x, num_heads=NARROW["num_heads"]):
 
 @pytest.mark.parametrize(
     ("name", "parameters", "drop_path"),
-    [("refined_tiny", 28_412_065, 0.2), ("winter_vit_tiny", 29_745_496, 0.2), ("refined_small", 49_828_981, 0.3)],
+    [
+        ("refined_tiny", 28_412_065, 0.2),
+        ("winter_vit_tiny", 29_745_496, 0.2),
+        ("refined_small", 49_828_981, 0.3),
+        ("winter_vit_conv_tiny", 29_745_496 + 12 * (96 + 192 + 3 * 384 + 768), 0.2),
+    ],
 )
 def test_registered_with_the_designed_size(name, parameters, drop_path):
     assert set(timm.list_pretrained(f"{name}.*")) == {f"{name}.swin_in1k", f"{name}.swin_in22k_ft_in1k"}
@@ -49,9 +59,10 @@ def test_every_set_of_switches_matches_the_equations(name, switches):
 
 
 @pytest.mark.parametrize("name", TINY)
-def test_one_instance_matches_the_equations_at_any_size_in_any_order(name):
+@pytest.mark.parametrize("largest", [(260, 260), pytest.param((1024, 1024), marks=pytest.mark.slow)], ids=str)
+def test_one_instance_matches_the_equations_at_any_size_in_any_order(name, largest):
     model = narrow(name).double()
-    for size in [(225, 301), (1, 1), (28, 28), (1024, 1024), (33, 47), (16, 600), (224, 224)]:
+    for size in [(225, 301), (1, 1), (28, 28), largest, (33, 47), (16, 600), (224, 224)]:
         assert_literal(model, name, {}, torch.randn(1, 3, *size, dtype=torch.float64))
 
 
@@ -159,3 +170,20 @@ def test_a_narrow_model_overfits_a_small_batch(name):
         F.cross_entropy(model(x), labels).backward()
         optimiser.step()
     assert F.cross_entropy(model.eval()(x), labels) < 0.05
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_the_config_has_the_size_that_the_model_was_built_for_or_given(name, tmp_path):
+    model = narrow(name, img_size=(32, 96), in_chans=13)
+    timm.models.save_for_hf(model, tmp_path, safe_serialization=True)
+    assert from_folder(tmp_path).pretrained_cfg["input_size"] == (13, 32, 96)
+    assert from_folder(tmp_path, img_size=48).pretrained_cfg["input_size"] == (13, 48, 48)
+    model.set_input_size(img_size=64)
+    timm.models.save_for_hf(model, tmp_path, safe_serialization=True)
+    assert from_folder(tmp_path).pretrained_cfg["input_size"] == (13, 64, 64)
+    timm.models.save_for_hf(model, tmp_path, safe_serialization=True, data_config={"img_size": 80})
+    assert from_folder(tmp_path).pretrained_cfg["input_size"] == (13, 80, 80)  # it was fed another size
+
+
+def test_the_trunk_has_all_of_swins_arguments_in_their_order():
+    assert list(signature(Trunk).parameters)[3:] == list(signature(SwinTransformer).parameters)

@@ -28,19 +28,18 @@ from helpers import (
     succeeded,
 )
 from own_layers import SMALL, Branched, Gate, Stripes
-from timm_refined import UnadaptedWeightsWarning, WeightsError, adapt, draw, explain, publish, register_variant
-from timm_refined.publishing.folder import save_model
+from timm_refined import UnadaptedWeightsWarning, adapt, draw, explain, publish, register_variant
 from timm_refined.weights import adapter
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::timm_refined.UnadaptedWeightsWarning", "ignore:the classes get no names", "ignore:.*Assumed"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")
 LAYERS = {
     "striped": ("Stripes", "layers.1.blocks.1.attn.cluster"),
     "gated": ("Gate", "layers.1.blocks.1.cbam"),
     "biased": ("BiasedCBAM", "layers.1.blocks.1.cbam"),
     "branched": ("Branched", "layers.1.blocks.1.hlsa"),
     "merged": ("PatchMerging", "layers.1.shortcut"),
+    "scaled": ("Scaled", "layers.1.blocks.0.attn"),
+    "ungated": ("Ungated", "layers.1.blocks.0.attn"),
 }
 
 
@@ -67,7 +66,9 @@ def test_a_variant_uses_its_layer_and_reloads_under_its_own_name(name, x, tmp_pa
     assert calls == [LAYERS[name][0]]
     publish(checkpoint(tmp_path / "last.pth.tar", model, name), tmp_path / "out")
     assert json.loads((tmp_path / "out" / "config.json").read_text())["architecture"] == name
-    assert "import own_layers\n" in (tmp_path / "out" / "README.md").read_text()
+    card = (tmp_path / "out" / "README.md").read_text()
+    assert "import own_layers\n" in card
+    assert "reading of its paper" not in card
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert_close(from_folder(tmp_path / "out")(x), expected, 0)
@@ -87,8 +88,11 @@ def test_own_parameters_keep_their_values_and_inherited_ones_are_converted(swin)
     assert (gated.cbam.fc2.weight == 0.01).all()
     assert_close(gated.attn.qkv.weight, qkv, 0)
     assert (biased.cbam.bias == 0.5).all()
-    assert_close(biased.cbam.fc2.weight, torch.zeros(16, 1))
+    assert not biased.cbam.conv.weight.any()
     assert_close(biased.attn.qkv.weight, 4 * qkv, 0)
+    scaled = load("scaled", swin.state_dict()).layers[0].blocks[1].attn
+    assert (scaled.gain == 0.9).all()
+    assert_close(scaled.qkv.weight, qkv, 0)
 
 
 @pytest.mark.parametrize("start", [SWIN, "winter_vit_tiny"])
@@ -117,7 +121,9 @@ def test_timms_init_weights_of_a_layer_is_honoured():
 def test_the_adapter_of_the_base_is_used_where_it_applies(name, applies, swin, tmp_path, monkeypatch):
     monkeypatch.setattr(adapter, "SHIPPED", tmp_path)
     key, base = "layers.0.blocks.0.norm1.bias", "winter_vit_tiny" if name == "branched" else "refined_tiny"
-    adapter.save_adapter({key: torch.full((16,), 7.0)}, swin.state_dict(), tmp_path / f"{base}.tag.safetensors")
+    (tmp_path / f"{base}.tag.safetensors").write_bytes(
+        adapter.adapter_bytes({key: torch.full((16,), 7.0)}, swin.state_dict())
+    )
     assert (load(name, swin.state_dict()).get_parameter(key) == 7).all() == applies
 
 
@@ -126,14 +132,15 @@ def test_tags_defaults_and_names(swin, tmp_path, x):
     register_variant("three_stripes", "striped.swin_in22k_ft_in1k", num_classes=3)
     model = timm.create_model("three_stripes")
     assert (model.num_classes, model.pretrained_cfg["architecture"]) == (3, "three_stripes")
-    assert (model.pretrained_cfg["tag"], model.pretrained_cfg["input_size"]) == ("swin_in22k_ft_in1k", (3, 64, 64))
-    save_model(five := narrow("three_stripes", num_classes=5), tmp_path, {}, {})
+    assert timm.get_pretrained_cfg("three_stripes").tag == "swin_in22k_ft_in1k"
+    assert model.pretrained_cfg["input_size"] == (3, 64, 64)
+    publish(five := narrow("three_stripes", num_classes=5), tmp_path)
     assert_close(from_folder(tmp_path)(x), five(x), 0)
     register_variant(
         "from_my_swin", TINY[1], pretrained_cfg_overlay={"state_dict": swin.state_dict()}, ehsa=False, **SMALL
     )
     assert_close(timm.create_model("from_my_swin", pretrained=True).eval()(x), swin(x), 1e-5)
-    for name, base in [("striped", TINY[0]), ("resnet18", TINY[0]), ("a.b", TINY[0]), ("a b", TINY[0]), ("new", SWIN)]:
+    for name, base in [(TINY[1], TINY[0]), ("resnet18", TINY[0]), ("a.b", TINY[0]), ("a b", TINY[0]), ("new", SWIN)]:
         with pytest.raises(ValueError, match=r"is taken|the base must be"):
             register_variant(name, base)
 
@@ -141,14 +148,14 @@ def test_tags_defaults_and_names(swin, tmp_path, x):
 def test_a_layer_given_directly_is_never_saved_as_the_base(swin, tmp_path):
     for model in (timm_refined.refined_tiny(cluster_layer=Stripes, **SMALL), narrow("striped", cbam_layer=Gate)):
         with pytest.raises(ValueError, match="register_variant"):
-            save_model(model, tmp_path, {}, {})
+            publish(model, tmp_path)
     save_for_hf(timm_refined.winter_vit_tiny(hlsa_layer=Branched, **SMALL), tmp_path / "timms")
     with pytest.raises(RuntimeError, match=r"Unknown model \(winter_vit_tiny\+hlsa_layer"):
         from_folder(tmp_path / "timms")
-    torch.save(swin.state_dict(), tmp_path / "swin.pth")
+    save_for_hf(swin, tmp_path / "swin")
     with pytest.raises(ValueError, match="register_variant"):
         layer = {"cluster_layer": Stripes}
-        adapt(TINY[0], image_folders(tmp_path, "a"), tmp_path / "out", tmp_path / "swin.pth", model_kwargs=layer)
+        adapt(TINY[0], image_folders(tmp_path, "a"), tmp_path / "out", tmp_path / "swin", model_kwargs=layer)
     with pytest.raises(TypeError, match="must be a class"):
         narrow(TINY[0], cluster_layer="own_layers.Stripes")
     with pytest.warns(UserWarning, match="cbam_layer is left out"):
@@ -168,6 +175,7 @@ def test_a_shortcuts_parameters_learn_at_the_rate_of_the_patch_merging():
         ("gated", "clusters", ("CBAM",)),
         ("biased", "spatial_gate", ()),
         ("merged", "pooling", ()),
+        ("scaled", "temperature", ()),
     ],
 )
 def test_explain_reads_what_it_can_and_names_the_rest(name, key, unread, x):
@@ -186,36 +194,10 @@ def test_explain_reads_what_it_can_and_names_the_rest(name, key, unread, x):
 
 @pytest.mark.parametrize("name", ["gated", "branched"])
 def test_adapt_keeps_the_layer(name, swin, tmp_path):
-    torch.save(swin.state_dict(), tmp_path / "swin.pth")
-    report = adapt(name, image_folders(tmp_path, "a", 2), tmp_path / "out", tmp_path / "swin.pth", epochs=1)
+    save_for_hf(swin, tmp_path / "swin")
+    report = adapt(name, image_folders(tmp_path, "a", 2), tmp_path / "out", tmp_path / "swin", epochs=1)
     assert type(from_folder(tmp_path / "out").get_submodule(LAYERS[name][1])).__name__ == LAYERS[name][0]
     assert report.cosine > 0.5
-
-
-@pytest.mark.parametrize("name", TINY)
-@pytest.mark.parametrize("dora", [False, True])
-def test_lora_and_dora_start_at_the_converted_model_and_reach_every_part(name, dora, swin, x):
-    peft = pytest.importorskip("peft")
-    model = load(name, swin.state_dict(), **SMALL)
-    expected = model(x)
-    lora = peft.get_peft_model(model, peft.LoraConfig(target_modules=["qkv", "proj", "fc2"], use_dora=dora))
-    assert_close(lora(x), expected, 1e-4)
-    optimiser = torch.optim.Adam(lora.parameters(), lr=0.01)
-    for _ in range(2):
-        optimiser.zero_grad()
-        lora(x).square().mean().backward()
-        optimiser.step()
-    assert lora(x).isfinite().all()
-    if name == "winter_vit_tiny":
-        assert model.layers[0].blocks[1].hlsa(torch.randn(1, 8, 8, 16), (4, 4)).abs().max() > 1e-5
-
-
-def test_a_run_from_a_folder_that_is_gone_is_not_taken_for_the_base(tmp_path):
-    path = checkpoint(
-        tmp_path / "last.pth.tar", narrow("striped"), f"local-dir:{tmp_path / 'gone'}", device_modules=["own_layers"]
-    )
-    with pytest.raises(WeightsError, match="Cannot build local-dir"):
-        publish(path, tmp_path / "out")
 
 
 def test_a_module_that_fails_gives_one_line(tmp_path, monkeypatch, capsys):
@@ -241,10 +223,14 @@ def test_every_command_takes_the_module_from_the_current_folder_and_only_by_the_
     train += ["--device", "cpu", "-j", 0, "-b", 4, "--experiment", "run"]
     last = "output/train/run/last.pth.tar"
     succeeded(command("run", "--import", "my_net", *train, "--device-modules", "my_net"))
-    succeeded(command("publish", last, "--out", "model", "--import", "my_net"))
+    succeeded(command("publish", last, "--out", "model", "--import", "./my_net.py"))
     shutil.copytree(tmp_path / "model", tmp_path / "start")
     checkpoint(tmp_path / "again.pth.tar", randomise(from_folder(tmp_path / "start")), "local-dir:start")
-    for argv in (["run", *train], ["publish", "again.pth.tar", "--out", "other"], ["predict", photo, "--model", last]):
+    for argv in (
+        ["run", *train],
+        ["publish", "again.pth.tar", "--base", "start", "--out", "other"],
+        ["predict", photo, "--model", last],
+    ):
         result = command(*argv)
         assert result.returncode == 1
         assert "Unknown model (striped)" in result.stderr
@@ -257,3 +243,31 @@ def test_every_command_takes_the_module_from_the_current_folder_and_only_by_the_
         for flags in (["model", "--import", "my_net"], ["a.onnx"])
     )
     assert first == second | {"probability": pytest.approx(second["probability"], abs=1e-4)}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("save", [publish, save_for_hf])
+def test_a_new_definition_wins_but_changes_no_saved_folder(save, x, tmp_path):
+    register_variant("edited", "refined_tiny", cluster_size=8, **SMALL)
+    save(model := narrow("edited"), tmp_path)
+    register_variant("edited", "refined_tiny.swin_in22k_ft_in1k", cluster_size=64, **SMALL)
+    assert timm.create_model("edited").layers[0].blocks[1].attn.cluster.cluster_size == 64
+    assert timm.list_pretrained("edited*") == ["edited.swin_in1k", "edited.swin_in22k_ft_in1k"]
+    assert_close(from_folder(tmp_path)(x), model(x), 0)
+
+
+def test_a_default_that_is_added_later_changes_no_published_folder(x, tmp_path):
+    register_variant("added", "refined_tiny", **SMALL)
+    publish(model := narrow("added"), tmp_path)
+    register_variant("added", "refined_tiny", cluster_size=64, always_partition=True, **SMALL)
+    assert_close(from_folder(tmp_path)(x), model(x), 0)
+
+
+def test_a_module_may_be_given_by_its_path(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for name in ("net_by_path.py", "json.py"):
+        (tmp_path / name).write_text("import timm_refined\ntimm_refined.register_variant('by_path', 'refined_tiny')")
+    assert call("recipe", "--import", tmp_path / "json.py") == 1
+    assert "another module is named json" in capsys.readouterr().err
+    assert call("recipe", "finetune", "--model", "by_path", "--import", tmp_path / "net_by_path.py") == 0
+    assert "device_modules: [timm_refined, net_by_path]" in capsys.readouterr().out

@@ -16,7 +16,7 @@ from timm.scheduler import create_scheduler_v2, scheduler_kwargs
 from helpers import NARROW, SWIN, as_flags, call, command, image_folders, narrow, succeeded
 from timm_refined.recipes import recipes
 
-MODELS = ["refined_tiny", "refined_small", "winter_vit_tiny"]
+MODELS = ["refined_tiny", "refined_small", "winter_vit_tiny", "winter_vit_conv_tiny"]
 ABLATIONS = {
     "imagenet100_baseline": set(),
     "imagenet100_skip": {"stage_skip"},
@@ -90,6 +90,7 @@ def test_the_imagenet_recipes_differ_only_where_they_should():
     base = recipe("winter_vit_tiny")
     assert (base["model"], base["drop_path"]) == ("winter_vit_tiny", 0.2)
     assert recipe("refined_tiny") == base | {"model": "refined_tiny"}
+    assert recipe("winter_vit_conv_tiny") == base | {"model": "winter_vit_conv_tiny"}
     assert recipe("refined_small") == base | {"model": "refined_small", "drop_path": 0.3}
     for name, parts in ABLATIONS.items():
         switches = {switch: switch in parts for switch in ("ehsa", "hlsa", "stage_skip")}

@@ -12,7 +12,7 @@ from PIL import Image
 from helpers import SWIN, TINY, image_folders, narrow, photo
 from timm_refined.recipes import recipes
 
-pytestmark = pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")]
 SMALL = {"embed_dim": 8, "depths": (2,), "num_heads": (1,)}
 
 
@@ -76,8 +76,17 @@ def test_reach(script, table, tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "set_num_threads", int)
     _, *rows = table(module, tmp_path, tmp_path / "out", "--seeds", 0, "--jobs", 1)
     assert ([row[0] for row in rows], rows[0][1]) == (list(module.VARIANTS), "135,054")
-    assert {cell for row in rows for cell in row[3:10]} <= {"0.00", "0.50", "1.00"}
     assert (tmp_path / "out" / "reach.png").exists()
+
+
+def test_a_strip_has_two_items_at_its_distance_and_says_whether_they_are_alike(script):
+    pool = torch.arange(1.0, 5).view(4, 1, 1, 1).expand(-1, 3, 16, 16)  # each class is one shade
+    distances = np.repeat(np.arange(16, 128, 16), 4)
+    images, same = script("reach").strips(pool, distances, np.random.default_rng(0))
+    assert same.sum() == len(same) / 2
+    for shades, distance, label in zip(images[:, 0, 0, ::16], distances, same, strict=True):
+        left, right = shades.nonzero()[:, 0]
+        assert (16 * (right - left), shades[left] == shades[right]) == (distance, label)
 
 
 def test_trashnet(script, table, scripts, photos, tmp_path, monkeypatch):

@@ -9,9 +9,9 @@ from safetensors.torch import save_file
 
 from helpers import NARROW, SWIN, SWITCHED, TINY, assert_close, assert_same_weights, kl, load, narrow, photo
 from timm_refined import UnadaptedWeightsWarning
-from timm_refined.layers.parts import part_of
 from timm_refined.weights import adapter
 from timm_refined.weights.convert import convert_swin
+from timm_refined.weights.parts import part_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")
 
@@ -34,12 +34,12 @@ def test_any_set_of_switches_loads_and_keeps_the_head(swin, name, switches):
     assert_close(model.head.fc.weight, swin.head.fc.weight, 0)
 
 
-def test_hlsa_and_the_skips_start_without_effect(swin):
-    x = torch.randn(2, 3, 224, 224)
+def test_hlsa_the_skips_and_the_convolution_start_without_effect(swin):
+    x = torch.randn(2, 3, 224, 224, dtype=torch.float64)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UnadaptedWeightsWarning)
-        model = load("winter_vit_tiny", swin.state_dict(), ehsa=False)
-    assert_close(model(x), swin(x), 1e-5)
+        model = load("winter_vit_conv_tiny", swin.state_dict(), ehsa=False)
+    assert_close(model.double()(x), swin.double()(x), 1e-6)
 
 
 @pytest.mark.parametrize("cbam", [True, False])
@@ -115,6 +115,7 @@ def test_every_layout_gives_the_same_model(swin, wrap, tmp_path):
     assert_same_weights(load("refined_tiny", wrap(swin)), expected)
 
 
+@pytest.mark.slow
 def test_transformers_layout_gives_the_same_outputs(tmp_path):
     transformers = pytest.importorskip("transformers")
     config = transformers.SwinConfig(**NARROW, num_labels=6, initializer_range=0.2)
@@ -144,7 +145,9 @@ def test_train_pys_pretrained_path_asks_for_a_new_head(swin, tmp_path):
 def test_an_adapter_goes_only_over_the_swin_it_was_made_from(swin, tmp_path, monkeypatch):
     monkeypatch.setattr(adapter, "SHIPPED", tmp_path)
     key = "layers.0.blocks.0.norm1.bias"
-    adapter.save_adapter({key: torch.full((16,), 7.0)}, swin.state_dict(), tmp_path / "refined_tiny.tag.safetensors")
+    (tmp_path / "refined_tiny.tag.safetensors").write_bytes(
+        adapter.adapter_bytes({key: torch.full((16,), 7.0)}, swin.state_dict())
+    )
 
     def adapted(weights, **kwargs):
         return bool((load("refined_tiny", weights, **kwargs).get_parameter(key) == 7).all())
@@ -156,3 +159,8 @@ def test_an_adapter_goes_only_over_the_swin_it_was_made_from(swin, tmp_path, mon
         assert not adapted(swin.state_dict(), cbam=False)
     for changed in ("head.fc.bias", "layers.2.blocks.1.attn.relative_position_bias_table"):
         assert not adapted(swin.state_dict() | {changed: swin.state_dict()[changed] + 1e-6})
+
+
+def test_only_the_tags_own_weights_have_the_tag(swin):
+    for model in (load("refined_tiny", swin.state_dict()), narrow("refined_tiny.swin_in1k")):
+        assert (model.pretrained_cfg["tag"], model.pretrained_cfg["license"]) == (None, None)

@@ -61,7 +61,7 @@ def mmdetection(weights):
 @pytest.mark.parametrize(
     ("change", "key"),
     [
-        (mmdetection, "backbone.stages."),
+        (mmdetection, "backbone.head."),
         (lambda weights: prefixed("backbone.", weights) | {"neck.weight": torch.ones(1)}, "neck.weight"),
         (lambda weights: prefixed("student.", weights) | prefixed("teacher.", weights), "teacher."),
     ],

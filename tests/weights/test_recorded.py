@@ -25,16 +25,16 @@ def logits(tag, images):
 
 
 def test_every_pinned_tag_has_an_adapter():
-    tags = timm.list_pretrained(["refined_*", "winter_vit_*"])
+    tags = timm.list_pretrained(["refined_*", "winter_vit_tiny*"])
     assert sorted(tag for tag in tags if "@" in timm.get_pretrained_cfg(tag).hf_hub_id) == TAGS
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error::timm_refined.UnadaptedWeightsWarning")
-@pytest.mark.parametrize("tag", TAGS)
+@pytest.mark.parametrize("tag", [*TAGS, "winter_vit_conv_tiny.swin_in1k", "winter_vit_conv_tiny.swin_in22k_ft_in1k"])
 def test_the_outputs_are_the_recorded_ones(hub, tag):
     recorded = load_file(RECORDED)
-    torch.testing.assert_close(logits(tag, recorded["images"]), recorded[tag], atol=1e-5, rtol=0)
+    torch.testing.assert_close(logits(tag, recorded["images"]), recorded[tag.replace("_conv", "")], atol=1e-5, rtol=0)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 from helpers import SWIN, SWITCHED, TINY, assert_close, assert_same_weights, kl, succeeded
-from timm_refined.images import open_image
+from timm_refined.tools.images import open_image
+from timm_refined.tools.load import load_model
+from timm_refined.tools.load.config import class_names
 from timm_refined.weights.adapter import SHIPPED
 from timm_refined.weights.read import read_weights
 
@@ -71,3 +73,12 @@ def test_loads_from_the_cache_with_no_network(swin):
     environment = os.environ | {"HF_HUB_OFFLINE": "1"}
     result = succeeded(subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True))
     assert float(result.stdout) == swin.norm.bias[0].item()
+
+
+@pytest.mark.parametrize("name", ["winter_vit_tiny.swin_in1k", "refined_tiny.swin_in22k_ft_in1k", "refined_small"])
+def test_imagenets_names_go_with_the_head_of_a_tag(name):
+    model = timm.create_model(name, pretrained=True)
+    assert model.pretrained_cfg["tag"] == timm.get_pretrained_cfg(name).tag
+    assert class_names(load_model(model).pretrained_cfg)[0] == "tench, Tinca tinca"
+    torch.nn.init.normal_(model.head.fc.weight)
+    assert class_names(load_model(model).pretrained_cfg)[0] == "0"

@@ -1,39 +1,51 @@
-"""The argument parser and its subcommands."""
+"""The entry point. Errors that a command's input can cause become one line; any other keeps its traceback."""
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
-from .. import __version__
-from . import adapt, explain, export, predict, publish, recipe, run
-from .console import with_messages
+import torch
 
-COMMANDS = (predict, explain, recipe, run, adapt, publish, export)
+from ..weights.read import WeightsError
+from . import commands
+from .arguments import make_parser
+from .console import plain_messages, say
 
 
-@with_messages
-def _import(args: argparse.Namespace) -> int:
-    for module in args.modules:
-        sys.path.insert(0, os.getcwd())
-        try:
-            import_module(module.removesuffix(".py"))
-        except Exception as error:  # the user's code
-            raise ImportError(f"cannot import {module}: {type(error).__name__}: {error}") from error
-    return 0
+def _import(module: str) -> None:
+    """A module's name, which is sought in the current folder too, or the path of a .py file."""
+    file = Path(module) if module.endswith(".py") else None
+    if file and not file.is_file():
+        raise ImportError(f"cannot import {module}: there is no such file")
+    sys.path.insert(0, str(file.parent.absolute()) if file else os.getcwd())
+    try:
+        imported = import_module(file.stem if file else module)
+    except Exception as error:  # the user's code
+        raise ImportError(f"cannot import {module}: {type(error).__name__}: {error}") from error
+    if file and Path(getattr(imported, "__file__", None) or "").resolve() != file.resolve():
+        raise ImportError(f"cannot import {module}: another module is named {file.stem}; rename the file")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="timm-refined", description="The Refined Transformer and WINter-ViT.")
-    parser.add_argument("--version", action="version", version=__version__)
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in COMMANDS:
-        name = command.__name__.rpartition(".")[2]
-        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
-        subparser.set_defaults(execute=command.execute)
-        hint = "a module that registers a model of yours; it may be in this folder"
-        subparser.add_argument("--import", dest="modules", action="append", default=[], metavar="MODULE", help=hint)
-        command.add_arguments(subparser)
-    args = parser.parse_args(argv)
-    return _import(args) or args.execute(args)
+    arguments = vars(make_parser().parse_args(argv))
+    command, modules = arguments.pop("command"), arguments.pop("modules")
+    try:
+        with plain_messages():
+            for module in modules:
+                _import(module)
+            if command is not commands.run:
+                return command(**arguments)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except torch.OutOfMemoryError as error:
+        say("error", f"{str(error).splitlines()[0]} Try --device cpu.")
+        return 1
+    except (ImportError, OSError, ValueError, WeightsError) as error:
+        say("error", error)
+        return 1
+    return commands.run(**arguments)  # a script's warnings, tracebacks and exit code pass through

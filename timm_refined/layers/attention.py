@@ -1,13 +1,13 @@
 """Multi-head attention within groups of tokens."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from timm.layers import use_fused_attn
 from torch import Tensor, nn
 
 from . import groups
-
-is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)  # the first is from torch 2.7
 
 
 def split_heads(qkv: Tensor, num_heads: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -17,20 +17,10 @@ def split_heads(qkv: Tensor, num_heads: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @torch.fx.wrap
-def fused_attention(q: Tensor, k: Tensor, v: Tensor, real: Tensor | None, dropout: float, limit: int = 65535) -> Tensor:
-    """torch's kernel, on at most `limit` groups a call, since CUDA launches no more (pytorch/pytorch#146704)."""
+def fused_attention(q: Tensor, k: Tensor, v: Tensor, real: Tensor | None, dropout: float) -> Tensor:
+    """torch's kernel, over the keys where `real` (groups, N) is True."""
     mask = None if real is None else real[:, None, None]
-    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
-        if is_exporting():  # counting the groups would bound the batch of the exported graph
-            return F.scaled_dot_product_attention(q, k, v, mask, dropout).clone(memory_format=torch.contiguous_format)
-    if q.shape[0] <= limit:
-        return F.scaled_dot_product_attention(q, k, v, mask, dropout)
-    parts = []
-    for start in range(0, q.shape[0], limit):
-        end = start + limit
-        part = None if mask is None else mask[start:end]
-        parts.append(F.scaled_dot_product_attention(q[start:end], k[start:end], v[start:end], part, dropout))
-    return torch.cat(parts)
+    return F.scaled_dot_product_attention(q, k, v, mask, dropout)
 
 
 class PlainAttention(nn.Module):
@@ -59,6 +49,13 @@ class PlainAttention(nn.Module):
         self.proj = nn.Linear(num_heads * head_dim, dim, device=device, dtype=dtype)
         self.proj_drop = nn.Dropout(proj_drop)
         self.softmax = nn.Softmax(dim=-1)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "fused_attn" not in state:  # pickled by release 0.1.0
+            self.fused_attn = use_fused_attn()  # type: ignore[misc]
+            self.scale = (self.proj.in_features // self.num_heads) ** -0.5
+            self.softmax = nn.Softmax(dim=-1)
 
     def mix(self, tokens: Tensor, real: Tensor | None = None) -> Tensor:
         """softmax(Q K^T / sqrt(d)) V within each group of (groups, N, C), over the keys where `real` is True."""

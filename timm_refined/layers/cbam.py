@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from .part import RANDOM, SILENT, ZERO, Part
-
 
 class CBAM(nn.Module):
     """Scales a map (B, H, W, dim) by a gate on its channels, then by one on its positions.
@@ -26,20 +24,7 @@ class CBAM(nn.Module):
         # amax, because adaptive max pooling has no deterministic backward on CUDA.
         # Not stack, which TorchScript fuses with the MLP into a graph that fails in inference mode once it has trained.
         pooled = torch.cat([x.mean((1, 2)), x.amax((1, 2))], dim=1).view(-1, 2, x.shape[3])  # (B, 2, C)
-        x = x * self.channel_gate(self.fc2(self.act(self.fc1(pooled))).sum(1))[:, None, None]
+        channel_scores = self.fc2(self.act(self.fc1(pooled))).sum(1)  # (B, C)
+        x = x * self.channel_gate(channel_scores)[:, None, None]
         pooled = torch.stack([x.mean(3), x.amax(3)], dim=3).permute(0, 3, 1, 2)  # channels last, for a faster backward
         return x * self.spatial_gate(self.conv(pooled)).permute(0, 2, 3, 1)
-
-
-PART = Part(
-    "cbam",
-    "CBAM",
-    CBAM,
-    "cbam",
-    "cbam_layer",
-    start={"cbam.fc1.weight": RANDOM, "cbam.fc2.weight": SILENT, "cbam.conv.weight": ZERO},
-    rescales={"attn.qkv.weight": 4},  # both gates start at 1/2
-    inactive={"CBAM": ("cbam.fc2.weight", "cbam.conv.weight")},
-    taps=("cbam.channel_gate", "cbam.spatial_gate"),
-    read=lambda _block, _x, channels, positions: {"channel_gate": channels, "spatial_gate": positions[:, 0]},
-)

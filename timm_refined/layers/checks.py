@@ -1,7 +1,12 @@
 """Checks of constructor arguments. train.py passes on as text whatever `--model-kwargs` cannot read as Python."""
 
 import warnings
+from collections.abc import Callable
 from numbers import Integral
+
+from torch import nn
+
+Builder = Callable[..., nn.Module]  # a class or a function that makes a layer
 
 
 def check_switches(**switches: object) -> None:

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from . import groups
 from .attention import PlainAttention
+from .checks import Builder
 from .clustering import BalancedClustering
-from .part import Builder
 
 
 class ClusterAttention(PlainAttention):

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from .checks import check_count
-from .groups import group_map, hide, real_slots, to_groups
-from .part import Part
+from .export_guard import is_exporting
+from .groups import hide, real_slots, to_groups
 
 
 def count_splits(tokens: int, cluster_size: int) -> int:
@@ -33,14 +33,16 @@ def _unit_length(x: Tensor) -> Tensor:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b, for an `a` of few rows, in their own precision: autocast leaves alone an operation that works in place."""
-    return torch.zeros_like(b[:, : a.shape[1]], memory_format=torch.contiguous_format).baddbmm_(a, b)
+    out = torch.empty_like(b[:, : a.shape[1]], memory_format=torch.contiguous_format)
+    return out.baddbmm_(a, b, beta=0)  # with beta=0, what `out` held is not read
 
 
 def first_half_and_rest(groups: Tensor, real: Tensor | None) -> Tensor:
     """(groups, 2, slots): a row that is 1 for the first ceil(n/2) places, and one that is 1 for the rest."""
     place = torch.arange(groups.shape[1], device=groups.device)[None]
-    first = 2 * place < groups.shape[1] if real is None else 2 * place < real.sum(1, keepdim=True)
-    return torch.stack([first, ~first], dim=1).to(groups.dtype).expand(groups.shape[0], -1, -1)
+    in_first_half = 2 * place < groups.shape[1] if real is None else 2 * place < real.sum(1, keepdim=True)
+    halves = torch.stack([in_first_half, ~in_first_half], dim=1).to(groups.dtype)
+    return halves.expand(groups.shape[0], -1, -1)
 
 
 def centroids(groups: Tensor, children: Tensor) -> Tensor:
@@ -58,8 +60,8 @@ def sort_by_falling(scores: Tensor, real: Tensor | None) -> Tensor:
     """The slots in their new order, with the padding last. Ties keep their order."""
     scores = hide(scores, real, 2)
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
-        if torch.onnx.is_in_onnx_export():  # a stable sort does not export
-            return scores.sort(dim=-1, descending=True)[1]
+        if is_exporting():  # ONNX has no stable sort, and ExecuTorch no sort at all
+            return scores.topk(scores.shape[2])[1]
     return scores.sort(dim=-1, descending=True, stable=True)[1]
 
 
@@ -73,29 +75,36 @@ def split(groups: Tensor, real: Tensor | None) -> Tensor:
     return ranking
 
 
-def children_as_groups(order: Tensor, tokens: int) -> Tensor:
+def children_as_groups(order: Tensor, num_tokens: int) -> Tensor:
     """Cut each sorted group in two: (B, groups, slots) becomes (B, 2 * groups, ceil(slots / 2))."""
-    groups, slots = order.shape[1], (order.shape[2] + 1) // 2
-    if 2 * groups * slots != tokens:  # a child that is one token short of its slots gets one of padding
-        child, slot = torch.arange(2, device=order.device)[:, None], torch.arange(slots, device=order.device)
-        sizes = (order < tokens).sum(2)[:, :, None, None]
-        rank = (child * ((sizes + 1) // 2) + slot).flatten(2).clamp(max=order.shape[2] - 1)
-        order = order.gather(2, rank).masked_fill((slot >= (sizes + 1 - child) // 2).flatten(2), tokens)
-    return order.view(-1, 2 * groups, slots)
+    num_children = 2 * order.shape[1]
+    child_slots = (order.shape[2] + 1) // 2
+    if num_children * child_slots != num_tokens:  # a child that is one token short of its slots gets one of padding
+        child = torch.arange(2, device=order.device)[:, None]  # (2, 1)
+        slot = torch.arange(child_slots, device=order.device)  # (child_slots,)
+        group_size = (order < num_tokens).sum(2)[:, :, None, None]  # (B, groups, 1, 1)
+        child_start = child * ((group_size + 1) // 2)  # (B, groups, 2, 1)
+        child_size = (group_size + 1 - child) // 2  # (B, groups, 2, 1)
+        rank = (child_start + slot).flatten(2).clamp(max=order.shape[2] - 1)  # (B, groups, 2 * child_slots)
+        is_padding = (slot >= child_size).flatten(2)  # (B, groups, 2 * child_slots)
+        order = order.gather(2, rank).masked_fill(is_padding, num_tokens)
+    return order.view(-1, num_children, child_slots)
 
 
 @torch.fx.wrap
 def balanced_clusters(x: Tensor, cluster_size: int) -> Tensor:
     """Group each image of x (B, H, W, C) into clusters of similar tokens: an order of (B, clusters, slots)."""
-    tokens = int(x.shape[1] * x.shape[2])
-    order, splits = torch.arange(tokens, device=x.device).expand(x.shape[0], 1, -1), count_splits(tokens, cluster_size)
+    num_tokens = int(x.shape[1] * x.shape[2])
+    order = torch.arange(num_tokens, device=x.device).expand(x.shape[0], 1, -1)
+    splits = count_splits(num_tokens, cluster_size)
     if splits == 0:
         return order
     unit = _unit_length(x.detach().to(torch.promote_types(x.dtype, torch.float32)))
     for level in range(splits):
         groups = to_groups(unit, order) if level > 0 else unit.flatten(1, 2)
         ranking = split(groups, real_slots(x, order))
-        order = children_as_groups(order.gather(2, ranking.view_as(order)), tokens)
+        order = order.gather(2, ranking.view_as(order))
+        order = children_as_groups(order, num_tokens)
     return order
 
 
@@ -111,12 +120,3 @@ class BalancedClustering(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return balanced_clusters(x, self.cluster_size)
-
-
-def _read(_block: nn.Module, x: Tensor, order: Tensor) -> dict[str, Tensor]:
-    return {"clusters": group_map(order.expand(len(x), -1, -1), x.shape[1], x.shape[2])}
-
-
-PART = Part(
-    "cluster", "clusters", BalancedClustering, "attn.cluster", "cluster_layer", taps=("attn.cluster",), read=_read
-)

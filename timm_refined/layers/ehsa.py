@@ -12,9 +12,6 @@ from timm.models.swin_transformer import WindowAttention
 from torch import Tensor, nn
 
 from .attention import split_heads
-from .groups import group_map
-from .part import ONE, ZERO, Part
-from .windows import window_order
 
 
 @torch.fx.wrap
@@ -67,36 +64,18 @@ class EHSA(WindowAttention):
         `mask` is Swin's shift mask, (windows of one image, N, N). `real` (windows, N) is False in the padding.
         """
         q, k, v = split_heads(self.qkv(x), self.num_heads)
+        scores = (q * self.scale) @ k.transpose(2, 3)  # (windows, heads, N, N)
         # Under autocast the softmax is in the bias's float32, as Swin's is. In bfloat16 a CPU takes longer over it.
-        scores = ((q * self.scale) @ k.transpose(2, 3)).type_as(
-            self.relative_position_bias_table
-        )  # (windows, heads, N, N)
+        scores = scores.type_as(self.relative_position_bias_table)
         mean, mean_square = score_moments(scores, real)
         temperature = self.temperature_of(mean, mean_square).type_as(scores)
-        bias = self.relative_position_bias_table[self.relative_position_index].permute(2, 0, 1).contiguous()[None]
+        bias = self.relative_position_bias_table[self.relative_position_index]  # (N, N, heads)
+        bias = bias.permute(2, 0, 1).contiguous()[None]  # (1, heads, N, N)
         if mask is not None:
-            bias = bias + mask[:, None]
-        # By image, so that the bias broadcasts over the batch.
+            bias = bias + mask[:, None]  # (windows of one image, heads, N, N)
+        # Split by image, so that the bias broadcasts over the batch.
         scores = scores.view(-1, bias.shape[0], self.num_heads, x.shape[1], x.shape[1])
-        scores = torch.addcmul(bias.type_as(scores), scores, temperature.view(-1, bias.shape[0], self.num_heads, 1, 1))
+        temperature = temperature.view(-1, bias.shape[0], self.num_heads, 1, 1)
+        scores = torch.addcmul(bias.type_as(scores), scores, temperature)
         out = self.attn_drop(self.softmax(scores.flatten(0, 1))) @ v
         return self.proj_drop(self.proj(out.transpose(1, 2).flatten(2)))
-
-
-def _read(block: Any, x: Tensor, gate: Tensor, temperature: Tensor) -> dict[str, Tensor]:
-    windows = group_map(window_order(x, block.window_size, block.shift_size), x.shape[1], x.shape[2])[0]
-    by_image = (len(x), -1)
-    return {"windows": windows, "gate": gate.unflatten(0, by_image), "temperature": temperature.unflatten(0, by_image)}
-
-
-PART = Part(
-    "ehsa",
-    "EHSA",
-    EHSA,
-    "attn",
-    start={"attn.gate_weight": ZERO, "attn.gate_bias": ZERO, "attn.norm_weight": ONE},
-    inactive={"EHSA's gate": ("attn.gate_weight", "attn.gate_bias")},
-    no_decay=("attn.gate_weight", "attn.gate_bias", "attn.norm_weight"),
-    taps=("attn.gate", "attn.temperature"),
-    read=_read,
-)

@@ -10,6 +10,12 @@ import torch
 from torch import Tensor, nn
 
 
+def is_exporting() -> bool:
+    """Whether `torch.export` or either ONNX exporter is tracing the model."""
+    by_torch_export = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)  # the first from torch 2.7
+    return by_torch_export() or torch.onnx.is_in_onnx_export()
+
+
 @torch.fx.wrap  # FX keeps the branches, in such leaf functions, and needs no guard
 def fix_size(x: Tensor) -> Tensor:
     if not torch.jit.is_scripting():  # TorchScript skips a branch only on this bare condition

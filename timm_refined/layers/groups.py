@@ -7,6 +7,8 @@ Every token has exactly one slot. Slots that are left over are padding, and hold
 import torch
 from torch import Tensor
 
+from .export_guard import is_exporting
+
 
 def _take_rows(x: Tensor, index: Tensor) -> Tensor:
     """Pick from each image of x (B, T, C) the rows in index (B or 1, K), giving (B * K, C)."""
@@ -32,10 +34,11 @@ def hide(scores: Tensor, real: Tensor | None, dim: int) -> Tensor:
         return scores
     lowest = float("-inf")
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
-        if torch.onnx.is_in_onnx_export():  # Swin's own mask value: a quantiser cannot scale infinity
+        if is_exporting():  # Swin's own mask value: a quantiser cannot scale infinity
             lowest = -100.0
     shape = [1] * scores.dim()
-    shape[0], shape[dim] = -1, real.shape[1]
+    shape[0] = -1
+    shape[dim] = real.shape[1]
     return scores.masked_fill(~real.reshape(shape), lowest)
 
 
@@ -53,9 +56,11 @@ def from_groups(groups: Tensor, order: Tensor, height: int, width: int) -> Tenso
     """(B * groups, slots, C) to (B, H, W, C): every token back in its place, the padding dropped."""
     order = order.flatten(1)
     slots = torch.arange(order.shape[1], device=order.device).expand_as(order)
-    slot_of_token = torch.zeros_like(order).scatter(1, order, slots)[:, : height * width]
+    # Every token has a slot, so the scatter overwrites all that is kept.
+    slot_of_token = order.scatter(1, order, slots)[:, : height * width]
     channels = groups.shape[2]
-    return _take_rows(groups.reshape(-1, order.shape[1], channels), slot_of_token).view(-1, height, width, channels)
+    by_image = groups.reshape(-1, order.shape[1], channels)
+    return _take_rows(by_image, slot_of_token).view(-1, height, width, channels)
 
 
 def group_map(order: Tensor, height: int, width: int) -> Tensor:

@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from . import groups, windows
 from .attention import PlainAttention
-from .checks import check_count
-from .part import ONE, RANDOM, SILENT, ZERO, Builder, Part
+from .checks import Builder, check_count
 
 
 class HLSA(PlainAttention):
@@ -38,28 +37,9 @@ class HLSA(PlainAttention):
         z = windows.to_windows(self.norm(x), order, window_size)  # (B * windows, N, C)
         scores = self.score(z)  # (B * windows, N, summaries)
         rows = groups.hide(scores, groups.real_slots(x, order), 1).transpose(1, 2)  # the last axis is softmax's fastest
-        summaries = self.pool(rows.flatten(0, 1)).view_as(rows) @ z
+        weights = self.pool(rows.flatten(0, 1)).view_as(rows)  # (B * windows, summaries, N)
+        summaries = weights @ z
         # Global: attention among the summaries of one image.
         results = self.mix(summaries.reshape(batch, -1, channels)).reshape_as(summaries)
         # Back to local: a token takes its own window's results.
         return windows.from_windows(scores.sigmoid() @ results, order, window_size, height, width)
-
-
-def _read(block: Any, x: Tensor, weights: Tensor) -> dict[str, Tensor]:
-    order = windows.window_order(x, block.window_size, (0, 0))
-    weights = weights.unflatten(0, (len(x) * order.shape[1], -1)).transpose(1, 2)
-    return {"pooling": groups.from_groups(weights, order, x.shape[1], x.shape[2])}
-
-
-PART = Part(
-    "hlsa",
-    "HLSA",
-    HLSA,
-    "hlsa",
-    "hlsa_layer",
-    start={"hlsa.norm.weight": ONE, "hlsa.score.weight": RANDOM, "hlsa.qkv.weight": RANDOM, "hlsa.proj.weight": SILENT}
-    | {f"hlsa.{name}.bias": ZERO for name in ("norm", "score", "qkv", "proj")},
-    inactive={"HLSA": ("hlsa.proj.weight",)},
-    taps=("hlsa.pool",),
-    read=_read,
-)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .part import ONE, ZERO, Builder, Part
+from .checks import Builder
 
 
 class LocalConv(nn.Module):
@@ -23,12 +23,3 @@ class LocalConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(x).permute(0, 3, 1, 2)  # (B, C, H, W), still with the channels last in memory
         return self.conv(x).permute(0, 2, 3, 1)
-
-
-PART = Part(
-    "local_conv",
-    "local convolution",
-    LocalConv,
-    "local",
-    start={"local.norm.weight": ONE, "local.norm.bias": ZERO, "local.conv.weight": ZERO, "local.conv.bias": ZERO},
-)

@@ -4,8 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .part import ZERO, Part
-
 
 def shortcut(x: Tensor) -> Tensor:
     """(B, H, W, C) to (B, H/2, W/2, 2C) without parameters: the mean of each 2x2 block, twice."""
@@ -24,16 +22,3 @@ class Shortcut(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return shortcut(x)
-
-
-PART = Part(
-    "stage_skip",
-    "stage skips",
-    Shortcut,
-    "shortcut",
-    "shortcut_layer",
-    start={"skip": ZERO},
-    inactive={"stage skips": ("skip",)},
-    no_decay=("skip",),
-    with_merging=r"skip$|shortcut\.",
-)

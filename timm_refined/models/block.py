@@ -8,7 +8,7 @@ from timm.models.swin_transformer import SwinTransformerBlock, WindowAttention
 from torch import Tensor, nn
 
 from ..layers import EHSA, LocalConv, groups, windows
-from ..layers.part import Builder
+from ..layers.checks import Builder
 
 
 def attention_args(attn: WindowAttention) -> dict[str, Any]:
@@ -35,14 +35,23 @@ class WindowBlock(SwinTransformerBlock):
         ehsa: bool = False,
         ehsa_layer: Builder = EHSA,
         local_conv: bool = False,
-        norm_layer: Builder = nn.LayerNorm,
         **kwargs: Any,
     ) -> None:
-        super().__init__(*args, norm_layer=norm_layer, **kwargs)
+        super().__init__(*args, **kwargs)
         self.ehsa = bool(ehsa)
         if ehsa:
             self.attn: Any = ehsa_layer(window_size=self.window_size, **attention_args(self.attn))
+            if not isinstance(self.attn, WindowAttention):
+                raise TypeError("ehsa_layer must make a subclass of EHSA or of timm's WindowAttention.")
+        norm_layer = kwargs.get("norm_layer", nn.LayerNorm)
         self.local = LocalConv(self.dim, norm_layer, **get_device_dtype(self)) if local_conv else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "ehsa"):  # pickled by release 0.1.0
+            self.ehsa = isinstance(self.attn, EHSA)  # type: ignore[misc]
+        if not hasattr(self, "local"):  # by 0.2.0
+            self.local = None
 
     def attend(self, x: Tensor) -> Tensor:
         window, shift = self.window_size, self.shift_size

@@ -1,21 +1,22 @@
 """From a registered name to a model, through timm's builder."""
 
 from collections.abc import Sequence
-from functools import partial
 from inspect import signature
 from typing import Any
 
+from timm.layers import to_2tuple
 from timm.models import PretrainedCfg, build_model_with_cfg, resolve_pretrained_cfg
 from timm.models.swin_transformer import SwinTransformer
 
-from ..layers.parts import PARTS
 from ..weights.check import check_layout
 from ..weights.layouts import Weights, head_classes
 from ..weights.load import load_weights
+from ..weights.parts import LAYER_ARGUMENTS
 from ..weights.read import WeightsError, describe_source, read_weights
 from ..weights.resize import windows_of
-from .variants import defaults_of
+from .variants import variant_of
 
+DEFAULT_GEOMETRY: dict[str, Any] = {"img_size": 224, "patch_size": 4, "window_size": 7, "always_partition": False}
 _BUILDER_ARGS = {*signature(build_model_with_cfg).parameters, "features_only", "feature_cls", "pruned"}
 
 
@@ -35,8 +36,7 @@ def _saved_windows(
     model_class: type[SwinTransformer], model_args: dict[str, Any], saved_args: dict[str, Any]
 ) -> dict[str, tuple[int, int]]:
     """The window of each attention in a model folder. A position table alone does not tell height from width."""
-    geometry: dict[str, Any] = {"img_size": 224, "patch_size": 4, "window_size": 7, "always_partition": False}
-    geometry = {name: saved_args.get(name, default) for name, default in geometry.items()}
+    geometry = {name: saved_args.get(name, default) for name, default in DEFAULT_GEOMETRY.items()}
     return windows_of(model_class(**{**model_args, **geometry, "device": "meta", "weight_init": "skip"}))
 
 
@@ -56,42 +56,59 @@ def _read(model_class: type[SwinTransformer], cfg: PretrainedCfg, kwargs: dict[s
 
     weights = read_weights(cfg, kwargs.get("cache_dir"), users_filter if kwargs.get("pretrained_filter_fn") else None)
     check_layout(weights, describe_source(cfg))
-    if cfg.source and cfg.num_classes not in (classes := head_classes(weights), -1):
+    classes = head_classes(weights)
+    if cfg.source and cfg.num_classes not in (classes, -1):
         raise WeightsError(f"The config states {cfg.num_classes} classes, but the weights beside it have {classes}.")
     return weights
 
 
-def _build_pretrained(model_class: type[SwinTransformer], variant: str, **kwargs: Any) -> Any:
+def _build_pretrained(model_class: type[SwinTransformer], name: str, cfg: PretrainedCfg, **kwargs: Any) -> Any:
     """With our loading in place of timm's own, which stops being strict for a new head."""
-    overlay = kwargs.pop("pretrained_cfg_overlay", None) or {}
-    cfg = resolve_pretrained_cfg(variant, kwargs.get("pretrained_cfg"), overlay)
-    weights = _read(model_class, cfg, kwargs)
+    checkpoint = _read(model_class, cfg, kwargs)
     # The weights know their own classes. Callers state others to ask for a new head, as train.py does with -1.
-    overlay = {"num_classes": head_classes(weights), **overlay}
+    overlay = {"num_classes": head_classes(checkpoint)} | (kwargs.pop("pretrained_cfg_overlay", None) or {})
     saved_args = kwargs.get("pretrained_model_args")
     options = {"strict": kwargs.get("pretrained_strict", True)}
     if kwargs.get("features_only") and not kwargs["feature_cfg"].get("norm"):
         options["feature_stages"] = _stages_for(kwargs["feature_cfg"]["out_indices"], len(kwargs["depths"]))
 
     def load(**model_args: Any) -> SwinTransformer:
-        model, defaults = model_class(**model_args), defaults_of(str(cfg.architecture))
-        windows = _saved_windows(model_class, model_args, defaults | saved_args) if saved_args else {}
+        model = model_class(**model_args)
+        windows = {}
+        if saved_args:
+            windows = _saved_windows(model_class, model_args, variant_of(str(cfg.architecture)).arguments | saved_args)
         keep_head = overlay["num_classes"] == model.num_classes
-        load_weights(model, variant.replace("_conv_", "_"), weights, cfg, windows, keep_head=keep_head, **options)
+        load_weights(model, checkpoint, cfg, windows, keep_head=keep_head, **options)
         return model
 
-    return build_model_with_cfg(load, variant, False, pretrained_cfg_overlay=overlay, **kwargs)
+    return build_model_with_cfg(load, name, False, pretrained_cfg_overlay=overlay, **kwargs)
 
 
-def build(model_class: type[SwinTransformer], variant: str, pretrained: bool, **kwargs: Any) -> Any:
-    """timm's `build_model_with_cfg` for one of our names."""
+def _correct_config(cfg: dict[str, Any], pretrained: bool, kwargs: dict[str, Any]) -> None:
+    """timm gives a model the config of its name. Correct what this model does not share with that."""
+    overlay = kwargs.get("pretrained_cfg_overlay") or {}
+    if not pretrained or any(overlay.get(key) for key in ("file", "state_dict", "hf_hub_id", "url")):
+        cfg.update(tag=overlay.get("tag"), license=overlay.get("license"))  # the weights are not the tag's
+    size = kwargs.get("img_size")
+    saved_size = (kwargs.get("pretrained_model_args") or {}).get("img_size")  # a folder may be fed another size
+    if size and to_2tuple(size) != to_2tuple(saved_size) and "input_size" not in overlay:
+        cfg["input_size"] = (cfg["input_size"][0], *to_2tuple(size))
+    # A config cannot hold a layer. So one that the name does not imply changes the name to one that opens as no model.
+    implied = variant_of(cfg["architecture"]).layers
+    for argument, (_, default) in LAYER_ARGUMENTS.items():
+        if kwargs.get(argument, default) is not implied.get(argument, default):
+            cfg["architecture"] += f"+{argument}"
+
+
+def build(model_class: type[SwinTransformer], name: str, pretrained: bool, **kwargs: Any) -> Any:
+    """timm's `build_model_with_cfg` for one of our names, or for a variant of it."""
+    cfg = resolve_pretrained_cfg(name, kwargs.get("pretrained_cfg"), kwargs.get("pretrained_cfg_overlay"))
+    kwargs = variant_of(str(cfg.architecture)).layers | kwargs
     out_indices = kwargs.pop("out_indices", tuple(range(len(kwargs["depths"]))))
     kwargs["feature_cfg"] = {"flatten_sequential": True, "out_indices": out_indices, **kwargs.pop("feature_cfg", {})}
-    create: Any = _build_pretrained if pretrained else partial(build_model_with_cfg, pretrained=False)
-    model = create(model_class, variant, **kwargs)
-    # A config cannot hold a layer. So one that the name does not imply changes the name to one that opens as no model.
-    implied = defaults_of(model.pretrained_cfg["architecture"])
-    for part in PARTS:
-        if part.argument in kwargs and kwargs[part.argument] is not implied.get(part.argument, part.layer):
-            model.pretrained_cfg["architecture"] += f"+{part.argument}"
+    if pretrained:
+        model = _build_pretrained(model_class, name, cfg, **kwargs)
+    else:
+        model = build_model_with_cfg(model_class, name, False, **kwargs)
+    _correct_config(model.pretrained_cfg, pretrained, kwargs)
     return model

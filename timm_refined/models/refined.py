@@ -10,8 +10,7 @@ from timm.models.swin_transformer import SwinTransformerBlock, SwinTransformerSt
 from torch import Tensor, nn
 
 from ..layers import CBAM, BalancedClustering, ClusterAttention, LocalConv
-from ..layers.checks import check_layer, check_switches
-from ..layers.part import Builder
+from ..layers.checks import Builder, check_layer, check_switches
 from .block import WindowBlock, attention_args
 from .build import SWIN_SMALL, SWIN_SMALL_22K, SWIN_TINY, SWIN_TINY_22K, build
 from .trunk import Trunk
@@ -28,17 +27,25 @@ class RefinedBlock(SwinTransformerBlock):
         cbam_layer: Builder = CBAM,
         cluster_layer: Builder = BalancedClustering,
         local_conv: bool = False,
-        norm_layer: Builder = nn.LayerNorm,
         **kwargs: Any,
     ) -> None:
         kwargs["shift_size"] = 0
-        super().__init__(*args, norm_layer=norm_layer, **kwargs)
+        super().__init__(*args, **kwargs)
         self.cbam = cbam_layer(self.dim, **get_device_dtype(self)) if cbam else nn.Identity()
         self.follows_window = cluster_size is None
-        # The window as asked for. The block's own has been cut to the size of its map.
-        size = math.prod(to_2tuple(kwargs.get("window_size", 7))) if cluster_size is None else cluster_size
-        self.attn: Any = ClusterAttention(cluster_size=size, cluster_layer=cluster_layer, **attention_args(self.attn))
+        if cluster_size is None:  # the window as asked for; the block's own has been cut to the size of its map
+            cluster_size = math.prod(to_2tuple(kwargs.get("window_size", 7)))
+        dimensions = attention_args(self.attn)
+        self.attn: Any = ClusterAttention(cluster_size=cluster_size, cluster_layer=cluster_layer, **dimensions)
+        norm_layer = kwargs.get("norm_layer", nn.LayerNorm)
         self.local = LocalConv(self.dim, norm_layer, **get_device_dtype(self)) if local_conv else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "follows_window"):  # pickled by release 0.1.0
+            self.follows_window = True
+        if not hasattr(self, "local"):  # by 0.2.0
+            self.local = None
 
     def set_input_size(
         self, feat_size: tuple[int, int], window_size: tuple[int, int], always_partition: bool | None = None
@@ -61,6 +68,7 @@ class RefinedTransformer(Trunk):
     Args:
         cbam: Whether tokens are refined before they are clustered.
         cluster_size: About how many tokens a cluster has. The default is the area of `window_size`.
+        local_conv: Whether each odd block adds a `LocalConv`, which the paper does not have.
         cbam_layer, cluster_layer: What is called in place of `CBAM` and of `BalancedClustering`.
     """
 

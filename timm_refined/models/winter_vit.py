@@ -11,8 +11,7 @@ from timm.models.swin_transformer import SwinTransformerStage
 from torch import Tensor, nn
 
 from ..layers import EHSA, HLSA, Shortcut
-from ..layers.checks import check_count, check_layer, check_switches
-from ..layers.part import Builder
+from ..layers.checks import Builder, check_count, check_layer, check_switches
 from .block import WindowBlock, attention_args
 from .build import SWIN_TINY, SWIN_TINY_22K, build
 from .trunk import Trunk
@@ -47,6 +46,11 @@ class SkipStage(SwinTransformerStage):
         self.skip = nn.Parameter(torch.ones(2 * self.dim, **get_device_dtype(self)))
         self.shortcut = shortcut_layer(self.dim, **get_device_dtype(self))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "shortcut"):  # pickled by release 0.1.0
+            self.shortcut = Shortcut()
+
     def reset_parameters(self) -> None:
         nn.init.ones_(self.skip)
 
@@ -64,8 +68,9 @@ class WinterViT(Trunk):
 
     Args:
         ehsa, hlsa, stage_skip: A switch for each part. With all three off, the model is Swin.
+        local_conv: Whether each odd block adds a `LocalConv`, which the paper does not have.
         hlsa_summaries: How many summaries HLSA pools a window into.
-        hlsa_layer, shortcut_layer: What is called in place of `HLSA` and of `Shortcut`.
+        ehsa_layer, hlsa_layer, shortcut_layer: What is called in place of `EHSA`, `HLSA` and `Shortcut`.
     """
 
     def __init__(
@@ -82,12 +87,12 @@ class WinterViT(Trunk):
         **kwargs: Any,
     ) -> None:
         check_switches(ehsa=ehsa, hlsa=hlsa, stage_skip=stage_skip, local_conv=local_conv)
-        check_layer("ehsa_layer", ehsa_layer, EHSA, ehsa)
         check_count("hlsa_summaries", hlsa_summaries)
+        check_layer("ehsa_layer", ehsa_layer, EHSA, ehsa)
         check_layer("hlsa_layer", hlsa_layer, HLSA, hlsa)
         check_layer("shortcut_layer", shortcut_layer, Shortcut, stage_skip)
         even = partial(WindowBlock, ehsa=ehsa, ehsa_layer=ehsa_layer)
-        odd = partial(even, local_conv=local_conv)
+        odd: Any = partial(WindowBlock, ehsa=ehsa, ehsa_layer=ehsa_layer, local_conv=local_conv)
         if hlsa:
             odd = partial(HLSABlock, **odd.keywords, summaries=hlsa_summaries, hlsa_layer=hlsa_layer)
         stage = partial(SkipStage, shortcut_layer=shortcut_layer) if stage_skip else SwinTransformerStage

@@ -20,14 +20,14 @@ def fingerprint(swin: Weights) -> str:
     return digest.hexdigest()
 
 
-def save_adapter(tensors: Weights, swin: Weights, path: Path) -> None:
-    path.write_bytes(save(tensors, metadata={"source_fingerprint": fingerprint(swin)}))
+def adapter_bytes(tensors: Weights, swin: Weights) -> bytes:
+    return save(tensors, metadata={"source_fingerprint": fingerprint(swin)})
 
 
-def shipped_adapter(variant: str, swin: Weights) -> Weights | None:
-    """The package's adapter for a model, of whichever tag, that was made from exactly this Swin."""
+def shipped_adapter(family: str, swin: Weights) -> Weights | None:
+    """The package's adapter for "refined" or "winter_vit" that was made from exactly this Swin."""
     source = fingerprint(swin)
-    for path in SHIPPED.glob(f"{variant}.*safetensors"):
+    for path in SHIPPED.glob(f"{family}_*.safetensors"):
         with safe_open(path, framework="pt") as file:
             if file.metadata()["source_fingerprint"] == source:
                 return load_file(path)

@@ -35,7 +35,9 @@ def calibrate(model: nn.Module, batches: Iterable[Tensor]) -> Weights:
         for hook in hooks:
             hook.remove()
     for layer in layers.values():
-        layer.norm_weight.div_(torch.cat(logs[layer.temperature]).mean(0).exp().to(layer.norm_weight))
+        if layer.temperature in logs:  # a user's subclass need not have a temperature
+            geometric_mean = torch.cat(logs[layer.temperature]).mean(0).exp()
+            layer.norm_weight.div_(geometric_mean.to(layer.norm_weight))
     return {f"{name}.norm_weight": layer.norm_weight.detach().cpu() for name, layer in layers.items()}
 
 
@@ -45,9 +47,8 @@ def smooth_noise(count: int, channels: int, size: tuple[int, int]) -> Tensor:
     images = torch.zeros(count, channels, *size, device="cpu", dtype=torch.float32)
     for octave in range(1, max(2, max(size).bit_length())):
         # One more channel, which the others share: in a photo they vary together.
-        noise = torch.randn(
-            count, channels + 1, 2**octave, 2**octave, generator=generator, device="cpu", dtype=images.dtype
-        )
+        shape = (count, channels + 1, 2**octave, 2**octave)
+        noise = torch.randn(shape, generator=generator, device="cpu", dtype=images.dtype)
         images += F.interpolate(noise[:, :1] + noise[:, 1:], size, mode="bicubic")
     return images / images.square().mean().sqrt()
 

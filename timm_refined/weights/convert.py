@@ -4,36 +4,44 @@ import zlib
 from collections.abc import Collection
 
 import torch
+from torch import Tensor
 
-from ..layers.parts import PARTS, part_of, split
 from .layouts import TABLE, Weights
+from .parts import START, part_of, split_key
 
 
-def has_clusters(weights: Weights) -> bool:
-    """Whether some attention lacks a position table, as only the Refined Transformer's cluster attention does."""
-    return any(key == "attn.qkv.weight" and f"{block}attn.{TABLE}" not in weights for block, key in map(split, weights))
+def _starting_value(key: str, shape: torch.Size) -> Tensor:
+    # Seeding by name gives the same values on every load, and leaves the global generator alone.
+    generator = torch.Generator().manual_seed(zlib.crc32(key.encode()))
+    _, name = split_key(key)
+    mean, std = START[name]
+    value = mean + std * torch.randn(shape, generator=generator, device="cpu", dtype=torch.float32)
+    if name == "hlsa.qkv.weight":  # with the rows of V near zero, HLSA adds nothing
+        value.chunk(3)[2].mul_(5e-8)
+    elif name == "cbam.fc1.weight":  # the hidden units come in equal pairs
+        pairs = shape[0] // 2
+        value[pairs : 2 * pairs] = value[:pairs]
+    elif name == "cbam.fc2.weight":  # and each pair cancels, which leaves the gate on channels at 1/2
+        pairs = shape[1] // 2
+        value[:, pairs : 2 * pairs] = -value[:, :pairs]
+    return value
 
 
-def is_swin(weights: Weights) -> bool:
-    return not has_clusters(weights) and not any(map(part_of, weights))
+def convert_swin(swin: Weights, model_state: Weights, custom_keys: Collection[str] = ()) -> Weights:
+    """Swin's weights, in timm's layout, with what `model_state` adds and without what it drops.
 
-
-def convert_swin(swin: Weights, wanted: Weights, own: Collection[str] = ()) -> Weights:
-    """Swin's weights, in timm's layout, with what the state dict `wanted` adds and without what it drops.
-
-    The keys in `own`, and any other that our layers do not define, keep the values that they have in `wanted`.
+    The `custom_keys`, and any other that our layers do not define, keep the values that they have in `model_state`.
     """
-    weights = swin | {key: value for key, value in wanted.items() if part_of(key)}
-    for key, value in wanted.items():
-        block, local = split(key)
-        if local == "attn.qkv.weight" and f"{block}attn.{TABLE}" not in wanted:
+    weights = dict(swin)
+    for key, value in model_state.items():
+        block, name = split_key(key)
+        if name in START and key not in custom_keys:
+            weights[key] = _starting_value(key, value.shape)
+            qkv = f"{block}attn.qkv.weight"
+            if name == "cbam.conv.weight" and qkv in swin:  # both of CBAM's gates start at 1/2
+                weights[qkv] = 4 * swin[qkv]
+        elif part_of(key):
+            weights[key] = value
+        elif name == "attn.qkv.weight" and f"{block}attn.{TABLE}" not in model_state:
             weights.pop(f"{block}attn.{TABLE}", None)
-        for part in PARTS:
-            if local in part.start and key not in own:
-                # Seeding by name gives the same values on every load, and leaves the global generator alone.
-                generator, (mean, std) = torch.Generator().manual_seed(zlib.crc32(key.encode())), part.start[local]
-                weights[key] = mean + std * torch.randn(
-                    value.shape, generator=generator, device="cpu", dtype=torch.float32
-                )
-                weights |= {block + k: f * swin[block + k] for k, f in part.rescales.items() if block + k in swin}
     return weights

@@ -1,7 +1,8 @@
-"""The key layouts in which Swin checkpoints come, and their translation to timm's."""
+"""The key layouts in which Swin checkpoints come, their translation to timm's, and what that shows."""
 
 import re
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,7 +52,8 @@ def _rename(weights: Weights, rules: Rules) -> Weights:
 
 def _without_prefix(weights: Weights) -> Weights:
     """Drop a prefix that all keys share. Keys outside it would be parts of a wrapper that we cannot rebuild."""
-    prefix = next((match[1] for key in weights if (match := re.fullmatch(_FIRST, key))), "")
+    matches = (re.fullmatch(_FIRST, key) for key in weights)
+    prefix = next((match[1] for match in matches if match), "")
     if not all(key.startswith(prefix) for key in weights):
         return weights
     return {key.removeprefix(prefix): value for key, value in weights.items()}
@@ -94,3 +96,30 @@ def depths_of(weights: Weights) -> tuple[int, ...]:
 
 def head_classes(weights: Weights) -> int:
     return len(weights.get("head.fc.weight", ()))
+
+
+def dimensions_of(weights: Weights) -> dict[str, Any]:
+    """Swin's arguments that the shapes settle: all that change an output, but for the size, windows and pooling."""
+    embed_dim, in_chans, *patch_size = weights[STEM].shape
+    depths = depths_of(weights)
+    num_heads, head_dim, mlp_ratio = [], [], []
+    for stage in range(len(depths)):
+        block = f"layers.{stage}.blocks.0."
+        heads = weights[f"{block}attn.{TABLE}"].shape[1]
+        dim, attention_dim = weights[f"{block}attn.proj.weight"].shape
+        hidden_dim = len(weights[f"{block}mlp.fc1.weight"])
+        num_heads.append(heads)
+        head_dim.append(attention_dim // heads)
+        # timm rounds dim * mlp_ratio down, so aim half a channel higher where the ratio is not whole.
+        mlp_ratio.append((hidden_dim + 0.5) / dim if hidden_dim % dim else hidden_dim // dim)
+    return {
+        "patch_size": patch_size[0] if patch_size[0] == patch_size[1] else tuple(patch_size),
+        "in_chans": in_chans,
+        "num_classes": head_classes(weights),
+        "embed_dim": embed_dim,
+        "depths": depths,
+        "num_heads": tuple(num_heads),
+        "head_dim": tuple(head_dim),
+        "mlp_ratio": tuple(mlp_ratio),
+        "qkv_bias": "layers.0.blocks.0.attn.qkv.bias" in weights,
+    }

@@ -5,12 +5,12 @@ import warnings
 from timm.models import PretrainedCfg
 from torch import nn
 
-from ..layers.parts import layers_of, own_keys, part_of
 from .adapter import shipped_adapter
 from .calibrate import calibrate_without_images
 from .check import check_fit
-from .convert import convert_swin, has_clusters, is_swin
+from .convert import convert_swin
 from .layouts import Weights, depths_of
+from .parts import custom_keys, custom_layers, has_clusters, is_swin, parts_in
 from .read import describe_source
 from .resize import resize_weights
 
@@ -21,20 +21,67 @@ class UnadaptedWeightsWarning(UserWarning):
     """A Swin was converted without an adapter or into the user's layers, so the model may not follow it closely."""
 
 
-def _wanted(model: nn.Module, as_read: Weights, feature_stages: int | None) -> Weights:
-    """The tensors to fill. A `features_only` model saves no last norm, head or unused stages, and needs none."""
-    wanted = model.state_dict()
-    if feature_stages is None or any(key.startswith("norm.") for key in as_read):
-        return wanted
-    stages = range(max(feature_stages, len(depths_of(as_read))))
+def _state_to_fill(model: nn.Module, checkpoint: Weights, feature_stages: int | None) -> Weights:
+    """A `features_only` model saves no last norm, head or unused stages, and needs none."""
+    model_state = model.state_dict()
+    if feature_stages is None or any(key.startswith("norm.") for key in checkpoint):
+        return model_state
+    stages = range(max(feature_stages, len(depths_of(checkpoint))))
     kept = ("patch_embed.", *(f"layers.{stage}." for stage in stages))
-    return {key: value for key, value in wanted.items() if key.startswith(kept)}
+    return {key: value for key, value in model_state.items() if key.startswith(kept)}
+
+
+def _warn_of_custom_layers(model: nn.Module, cfg: PretrainedCfg) -> None:
+    names = {f"{type(layer).__name__} ({argument})" for argument, layer in custom_layers(model).values()}
+    warnings.warn(
+        f"The weights in {describe_source(cfg)} were not made for {', '.join(sorted(names))}. Parameters that our "
+        "layers do not define keep their own values, so the outputs may no longer be the source's. "
+        "Fine-tune the model.",
+        UnadaptedWeightsWarning,
+        stacklevel=2,
+    )
+
+
+def _from_swin(model: nn.Module, swin: Weights, model_state: Weights, cfg: PretrainedCfg) -> tuple[Weights, bool]:
+    """The converted weights with any adapter that applies, and whether EHSA is still to be calibrated."""
+    weights = convert_swin(swin, model_state, custom_keys(model))
+    parts = parts_in(model_state)
+    replaced = {argument for argument, _ in custom_layers(model).values()}
+    if replaced:
+        _warn_of_custom_layers(model, cfg)
+    if has_clusters(model_state):
+        adapter = shipped_adapter("refined", swin)
+        if adapter and "cbam" in parts and "cbam_layer" not in replaced:  # it was distilled together with our CBAM
+            weights |= adapter
+        elif not adapter and not replaced:
+            warnings.warn(
+                f"The Swin in {describe_source(cfg)} was converted to {cfg.architecture} without an adapter, so its "
+                "predictions have changed. Fine-tune it, or run `timm-refined adapt` on some of your images to bring "
+                "them back.",
+                UnadaptedWeightsWarning,
+                stacklevel=2,
+            )
+    elif "ehsa" in parts:
+        adapter = shipped_adapter("winter_vit", swin)
+        if not adapter:
+            return weights, True
+        inherited = model_state.keys() - custom_keys(model)
+        weights |= {key: value for key, value in adapter.items() if key in inherited}
+    return weights, False
+
+
+def _from_ours(model: nn.Module, checkpoint: Weights, model_state: Weights, cfg: PretrainedCfg) -> Weights:
+    """Unchanged, unless they are the base's weights and the user's layers add parameters to it."""
+    added = custom_keys(model) & model_state.keys()
+    if not added or not added.isdisjoint(checkpoint) or cfg.source:
+        return checkpoint
+    _warn_of_custom_layers(model, cfg)
+    return checkpoint | {key: model_state[key] for key in added}
 
 
 def load_weights(
     model: nn.Module,
-    base: str,
-    as_read: Weights,
+    checkpoint: Weights,
     cfg: PretrainedCfg,
     saved_windows: dict[str, tuple[int, int]],
     *,
@@ -44,46 +91,19 @@ def load_weights(
 ) -> None:
     """Fill every parameter of `model`, apart from a head that is not kept, or raise `WeightsError`.
 
-    `base` is the name of ours that the model has, or is a variant of.
     `feature_stages` is the number of stages that will remain, if the model is to become a `features_only` one.
     """
-    wanted, source = _wanted(model, as_read, feature_stages), describe_source(cfg)
-    parts, own = set(map(part_of, wanted)), own_keys(model) & set(wanted)
-    replaced = {
-        p.argument: layer for p, layer in layers_of(model).values() if p.argument and type(layer) is not p.layer
-    }
-    weights, unadapted = as_read, False
-    if is_swin(as_read):
-        weights = convert_swin(as_read, wanted, own)
-        if has_clusters(wanted) or "ehsa" in parts:  # otherwise the conversion is exact
-            adapter = shipped_adapter(base, as_read)
-            unadapted = adapter is None
-            # Refined's 1-D parameters were distilled together with our CBAM.
-            if adapter and parts & {"cbam", "ehsa"} and "cbam_layer" not in replaced:
-                weights |= adapter
-    elif own and own.isdisjoint(as_read) and not cfg.source:  # the base's weights, for a subclass that adds to it
-        weights = as_read | {key: wanted[key] for key in own}
+    model_state = _state_to_fill(model, checkpoint, feature_stages)
+    is_its_own_folder = cfg.source and is_swin(model_state)  # of a variant that has only Swin's parameters
+    if is_swin(checkpoint) and not is_its_own_folder:
+        weights, needs_calibration = _from_swin(model, checkpoint, model_state, cfg)
     else:
-        replaced = {}
+        weights, needs_calibration = _from_ours(model, checkpoint, model_state, cfg), False
     weights = resize_weights(weights, model, saved_windows, saved_channels=cfg.input_size[0])
     if not keep_head:
-        weights = {k: v for k, v in weights.items() if k not in HEAD} | {k: wanted[k] for k in HEAD if k in wanted}
-    check_fit(weights, wanted, as_read, source, strict)
+        weights = {key: value for key, value in weights.items() if key not in HEAD}
+        weights |= {key: model_state[key] for key in HEAD if key in model_state}
+    check_fit(weights, model_state, checkpoint, describe_source(cfg), strict)
     model.load_state_dict(weights, strict=False)
-    if unadapted and "ehsa" in parts:
+    if needs_calibration:
         calibrate_without_images(model)
-    if replaced:
-        names = ", ".join(f"{type(layer).__name__} ({argument})" for argument, layer in replaced.items())
-        warnings.warn(
-            f"The weights in {source} were not made for {names}. Parameters that our layers do not define keep their "
-            "own values, so the outputs may no longer be the source's. Fine-tune the model.",
-            UnadaptedWeightsWarning,
-            stacklevel=2,
-        )
-    elif unadapted and "ehsa" not in parts:
-        warnings.warn(
-            f"The Swin in {source} was converted to {cfg.architecture} without an adapter, so its predictions have "
-            "changed. Fine-tune it, or run `timm-refined adapt` on some of your images to bring them back.",
-            UnadaptedWeightsWarning,
-            stacklevel=2,
-        )

@@ -1,13 +1,20 @@
-"""Reading weights through timm's loader, which runs no code from a file, and saying what went wrong."""
+"""Reading weights with timm's readers, which run no code from a file, and saying what went wrong."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from timm.models import PretrainedCfg, clean_state_dict, load_pretrained
-from torch import Tensor, nn
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+from timm.models import PretrainedCfg, clean_state_dict, load_state_dict
+from torch import Tensor
 
 from .layouts import Weights, to_timm_layout
+
+# In the order in which timm prefers them.
+_IN_A_FOLDER = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
+_IN_A_FOLDER_OTHERWISE = ("*.safetensors", "*.pth", "*.pth.tar", "*.bin")
 
 
 class WeightsError(RuntimeError):
@@ -21,21 +28,38 @@ def describe_source(cfg: PretrainedCfg) -> str:
     return f"{cfg.hf_hub_id} on the Hugging Face Hub" if cfg.hf_hub_id else str(cfg.url)
 
 
+def hub_file(hub_id: str, name: str, cache_dir: str | Path | None = None) -> Path:
+    """A file of `USER/NAME[@REVISION]`, in the cache."""
+    repo, _, revision = hub_id.partition("@")
+    return Path(hf_hub_download(repo, name, revision=revision or None, cache_dir=cache_dir))
+
+
+def weights_file(cfg: PretrainedCfg, cache_dir: str | Path | None = None) -> Path:
+    """The file that a config points to, or that its folder or Hub repository holds."""
+    if cfg.source == "local-dir":
+        for pattern in (*_IN_A_FOLDER, *_IN_A_FOLDER_OTHERWISE):
+            if files := sorted(Path(str(cfg.file)).glob(pattern)):
+                return files[0]
+        raise FileNotFoundError("the folder has no file of weights")
+    if cfg.file and cfg.source != "hf-hub":
+        return Path(cfg.file)
+    try:
+        return hub_file(str(cfg.hf_hub_id), cfg.hf_hub_filename or "model.safetensors", cache_dir)
+    except EntryNotFoundError:
+        return hub_file(str(cfg.hf_hub_id), cfg.hf_hub_filename or "pytorch_model.bin", cache_dir)
+
+
 def _fetch(cfg: PretrainedCfg, cache_dir: str | Path | None) -> dict[str, Any]:
-    # timm's loader knows every kind of source but returns nothing, so a filter catches what it has read.
-    found: dict[str, Any] = {}
-
-    def catch(state_dict: dict[str, Any], _model: nn.Module) -> Weights:
-        found.update(state_dict)
-        return {}
-
-    load_pretrained(
-        nn.Module(), vars(cfg) | {"first_conv": None, "classifier": None}, filter_fn=catch, cache_dir=cache_dir
-    )
+    if cfg.state_dict and not cfg.source:
+        saved = cfg.state_dict
+    elif cfg.file or cfg.hf_hub_id:
+        return load_state_dict(str(weights_file(cfg, cache_dir)))
+    else:
+        saved = torch.hub.load_state_dict_from_url(str(cfg.url), map_location="cpu", weights_only=True)
     for wrapper in ("state_dict_ema", "state_dict", "model"):  # timm unwraps training checkpoints only from files
-        if isinstance(found.get(wrapper), dict):
-            return clean_state_dict(found[wrapper])
-    return clean_state_dict(found)
+        if isinstance(saved.get(wrapper), dict):
+            return clean_state_dict(saved[wrapper])
+    return clean_state_dict(saved)
 
 
 def read_weights(

@@ -1,0 +1,94 @@
+import json
+
+import pytest
+from timm.models import save_for_hf
+
+from helpers import SWIN, call, image_folders, narrow, save_checkpoint
+from timm_refined.tools.load import load_model
+from timm_refined.tools.load.source import find_source
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_prefix_always_wins(tmp_path):
+    for name in ("user/swin", "hf-hub:user/swin", "refined_tiny"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "config.json").touch()
+    assert find_source("hf-hub:user/swin") == find_source("hf_hub:user/swin") == ("hf-hub", "user/swin")
+    assert find_source("hf-hub:user/a.onnx").kind == "hf-hub"
+    assert find_source("local-dir:refined_tiny") == ("local-dir", "refined_tiny")
+
+
+def test_a_bare_name_that_is_both_is_refused_with_two_ways_that_work(tmp_path):
+    save_for_hf(narrow("winter_vit_tiny"), tmp_path / "winter_vit_tiny")
+    with pytest.raises(ValueError, match=r"write \./winter_vit_tiny; for the model, write winter_vit_tiny\.swin_in1k"):
+        find_source("winter_vit_tiny")
+    assert [find_source(name).kind for name in ("./winter_vit_tiny", "winter_vit_tiny.swin_in1k")] == [
+        "local-dir",
+        "name",
+    ]
+
+
+def test_a_file_of_weights_takes_the_config_beside_it(tmp_path):
+    save_for_hf(narrow("refined_tiny", cluster_size=9), tmp_path, {"label_names": list("abcdefghij")}, None, True)
+    from_file, from_folder = load_model(tmp_path / "model.safetensors"), load_model(tmp_path)
+    assert from_file.pretrained_cfg == from_folder.pretrained_cfg
+    assert from_file.layers[0].blocks[1].attn.cluster.cluster_size == 9
+
+
+def test_no_null_in_a_config_ends_in_a_traceback(image, tmp_path):
+    labels = {"label_names": ["a", "b"], "label_descriptions": {"a": "ant"}}
+    save_for_hf(narrow("refined_tiny", depths=(1,), img_size=16, num_classes=2), tmp_path / "model", labels)
+    path = tmp_path / "model" / "config.json"
+    config = json.loads(path.read_text()) | {"problem_type": "single_label_classification"}
+    changed = [None, *(config | {key: None} for key in config)]
+    for part in ("pretrained_cfg", "model_args"):
+        changed += [config | {part: config[part] | {key: None}} for key in config[part]]
+    codes = set()
+    for each in changed:
+        path.write_text(json.dumps(each))
+        codes.add(call("predict", image, "--model", "model"))
+    assert codes == {0, 1}
+
+
+@pytest.mark.parametrize("command", ["predict", "explain", "export", "publish", "adapt"])
+@pytest.mark.parametrize(
+    ("given", "advice"),
+    [
+        ("run", "run/model_best.pth.tar"),
+        ("local-dir:run", "run/model_best.pth.tar"),
+        ("run/args.yaml", "run/model_best.pth.tar"),
+        ("model/config.json", "the model folder, model"),
+    ],
+)
+def test_the_wrong_thing_gets_a_message_that_names_the_right_one(command, given, advice, image, tmp_path, capsys):
+    swin = narrow(SWIN, depths=(2,), img_size=32)
+    save_checkpoint(tmp_path / "run", swin)
+    (tmp_path / "run" / "args.yaml").write_text("model: swin")
+    save_for_hf(swin, tmp_path / "model", safe_serialization=True)
+    flags = {
+        "predict": [image, "--model"],
+        "explain": [image, "--out", "a.png", "--model"],
+        "export": ["--out", "a.onnx"],
+        "publish": ["--out", "out"],
+        "adapt": [
+            "--model",
+            "winter_vit_tiny",
+            "--images",
+            image_folders(tmp_path, "a", 1),
+            "--out",
+            "out",
+            "--source",
+        ],
+    }
+    assert call(command, *flags[command], given) == 1
+    assert advice in capsys.readouterr().err
+
+
+def test_no_message_advises_letting_a_file_run_code(image, tmp_path, capsys):
+    (tmp_path / "page.pth").write_text("{not a checkpoint}")
+    assert call("predict", image, "--model", "page.pth") == 1
+    assert "weights_only" not in capsys.readouterr().err

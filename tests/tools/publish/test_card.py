@@ -1,0 +1,78 @@
+import ast
+import re
+
+import pytest
+from huggingface_hub import ModelCard
+
+from helpers import call, code_blocks, from_folder, narrow, photo, predictions, save_checkpoint
+from timm_refined import publish
+
+
+@pytest.fixture
+def trained(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    class_map = {"cat": 0, "dog": 1, "fox": 2}
+
+    def trained(**args):
+        model = narrow("winter_vit_tiny", num_classes=3)
+        return save_checkpoint(tmp_path / "run", model, 71.25, class_map=class_map, img_size=64, **args)
+
+    return trained
+
+
+@pytest.mark.parametrize("args", [{}, {"task": "multilabel"}, {"input_img_mode": "HSV"}], ids=str)
+@pytest.mark.slow
+def test_the_examples_print_what_predict_gives(trained, args, tmp_path, capsys):
+    publish(trained(**args), "model")
+    photo().save("photo.jpg")
+    expected = predictions(capsys, "photo.jpg", "model")[0]
+    (_, with_timm), *others = code_blocks(tmp_path / "model" / "README.md", "python")
+    exec(with_timm, {})
+    assert capsys.readouterr().out.splitlines() == [f"{value:.1%} {name}" for name, value in expected.items()]
+    assert len(others) == ("input_img_mode" not in args)
+    for _, with_transformers in others:
+        exec(with_transformers, {})
+        printed = ast.literal_eval(capsys.readouterr().out)
+        assert {entry["label"]: entry["score"] for entry in printed} == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("transparency", ["white", "ignored"])
+def test_the_example_sees_a_cut_out_as_predict_does(trained, transparency, tmp_path, capsys):
+    publish(trained(), "model", transparency=transparency)
+    cut_out = photo()
+    cut_out.putalpha(photo(1).convert("1"))
+    cut_out.save("photo.jpg", "PNG")
+    expected = predictions(capsys, "photo.jpg", "model")[0]
+    exec(code_blocks(tmp_path / "model" / "README.md", "python")[0][1], {})
+    assert capsys.readouterr().out.splitlines() == [f"{value:.1%} {name}" for name, value in expected.items()]
+
+
+def test_it_has_the_preprocessing_and_the_score_but_no_install_by_name(trained, tmp_path):
+    publish(trained(crop_pct=0.8, eval_metric="top5"), "model")
+    text = (tmp_path / "model" / "README.md").read_text()
+    for words in ("\ncrop_pct: 0.8\n", "\ninput_size: (3, 64, 64)\n", "top5 = 71.25"):
+        assert words in text
+    assert not re.search("https?:|pip install|validation", text)
+
+
+def test_a_licence_reaches_the_card_and_the_config_and_outlasts_edits_and_overwriting(trained, tmp_path, capsys):
+    assert call("publish", trained(), "--out", "model", "--license", "CC-BY-4.0") == 0
+    card = tmp_path / "model" / "README.md"
+    card.write_bytes(card.read_bytes().replace(b"\n", b"\r\n") + b"My words.")
+    assert call("publish", trained(), "--out", "model", "--overwrite") == 0
+    assert "keeping the licence of model, cc-by-4.0" in capsys.readouterr().err
+    assert ModelCard.load(card).data.license == from_folder("model").pretrained_cfg["license"] == "cc-by-4.0"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_new_card_is_always_the_readme_and_no_earlier_one_is_lost(trained, tmp_path, encoding):
+    publish(trained(), "model", license="mit")
+    card, edited = tmp_path / "model" / "README.md", {}
+    written = card.read_text()
+    for kept_as in ("README.old.md", "README.old1.md"):
+        edited[kept_as] = f"{written}Für Tiere, {kept_as}".encode(encoding)
+        card.write_bytes(edited[kept_as])
+        publish(trained(), "model", overwrite=True)
+    publish(trained(), "model", overwrite=True)
+    assert card.read_text() == written
+    assert {path.name: path.read_bytes() for path in card.parent.glob("README.old*")} == edited

@@ -1,1 +1,0 @@
-"""Pictures of an `Explanation`. Drawing needs matplotlib, from the `plot` extra."""

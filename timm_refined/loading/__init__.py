@@ -1,1 +1,0 @@
-"""From a name, a folder or a checkpoint to a model with its preprocessing and class names."""

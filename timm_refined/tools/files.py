@@ -1,0 +1,41 @@
+"""Writing files whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a folder that could not be made or written to, before long work is done for it."""
+    folder = folder.resolve()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise OSError(f"{existing} is no folder that you may write to")
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A temporary folder in `folder`, from which `os.replace` can move finished files into place."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".timm-refined-", dir=folder) as temporary:
+            yield Path(temporary)
+    except (OSError, SafetensorError) as error:
+        raise OSError(f"cannot write to {folder}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """A full disk or an interrupt leaves an earlier file as it was."""
+    if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced; a folder raises
+        path.write_bytes(data)
+        return
+    path = path.resolve()  # so that a link stays one
+    with staging(path.parent) as temporary:
+        (temporary / path.name).write_bytes(data)
+        if path.exists():
+            (temporary / path.name).chmod(path.stat().st_mode)
+        os.replace(temporary / path.name, path)

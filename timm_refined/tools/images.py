@@ -1,0 +1,99 @@
+"""Finding photos, and opening them upright."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from PIL import ExifTags, Image, ImageMode, ImageOps, PngImagePlugin, UnidentifiedImageError
+
+MAX_PIXELS = 120_000_000  # room for a 108-megapixel phone photo
+MAX_ASPECT = 100  # timm scales the short side up before it crops, so a thin strip would take gigabytes
+
+
+class ImageError(ValueError):
+    """A path that gives no usable photo. The message names the path and the cause."""
+
+    def __init__(self, path: str | Path, cause: object) -> None:
+        super().__init__(f"{path}: {getattr(cause, 'strerror', None) or cause}")
+
+
+def photos_below(folder: str | Path, report: Callable[[ImageError], None]) -> list[str]:
+    """By their extensions, in name order and without hidden ones."""
+    formats = Image.registered_extensions()
+    suffixes = {suffix for suffix, name in formats.items() if Image.MIME.get(name, "").startswith("image/")}
+    suffixes |= {".heic", ".heif"}  # these need a plugin, but a folder from a phone should get errors, not silence
+    photos: list[str] = []
+    visited = set()
+    for root, folders, files in os.walk(folder, onerror=lambda e: report(ImageError(e.filename, e)), followlinks=True):
+        visited.add(os.path.realpath(root))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = [name for name in folders if os.path.realpath(Path(root, name)) not in visited]  # links can loop
+        names = [name for name in sorted(files) if not name.startswith(".") and Path(name).suffix.lower() in suffixes]
+        photos += [os.path.join(root, name) for name in names]
+    return photos
+
+
+def find_images(paths: Iterable[str | Path], report: Callable[[ImageError], None]) -> list[str]:
+    """Files as given, and the photos in and below folders."""
+    found = []
+    for path in paths:
+        images = photos_below(path, report) if os.path.isdir(path) else [str(path)]
+        if not images:
+            report(ImageError(path, "no images in this folder"))
+        found += images
+    return found
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Image.Image]:
+    """With our limits in place of Pillow's. Editors write more than its 1 MB of metadata into a PNG."""
+    if os.path.exists(path) and not os.path.isfile(path):  # opening a pipe would wait for ever
+        raise ValueError("not a regular file")
+    pillows_limit = PngImagePlugin.MAX_TEXT_CHUNK
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")
+            with Image.open(path) as image:
+                yield image
+    finally:
+        PngImagePlugin.MAX_TEXT_CHUNK = pillows_limit
+
+
+def check_header(image: Image.Image) -> None:
+    width, height = image.size
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"too large: {width}x{height} is over {MAX_PIXELS:,} pixels")
+    if max(width, height) > MAX_ASPECT * min(width, height):
+        raise ValueError(f"too thin: {width}x{height} is beyond {MAX_ASPECT}:1")
+    bits = 8 * int(ImageMode.getmode(image.mode).typestr[-1])
+    if bits > 8:  # convert would clip, not scale
+        raise ValueError(f"{bits}-bit samples (mode {image.mode}) are not supported; save it with 8 bits a channel")
+
+
+def _upright(pixels: Image.Image, file: Image.Image) -> Image.Image:
+    """Pillow writes the EXIF block again when it turns an image, and fails on odd tags. So it gets just this one."""
+    pixels.info.clear()
+    with suppress(Exception):  # a block that cannot be read says nothing about the pixels
+        pixels.getexif()[ExifTags.Base.Orientation] = file.getexif()[ExifTags.Base.Orientation]
+    ImageOps.exif_transpose(pixels, in_place=True)
+    return pixels
+
+
+def open_image(path: str | Path, mode: str = "RGB", transparency: str = "white") -> Image.Image:
+    """Decode a photo, or raise `ImageError`. Its transparency is laid over "white", or "ignored" as in train.py."""
+    try:
+        with _opened(path) as file:
+            check_header(file)
+            pixels = file
+            if transparency == "white" and file.has_transparency_data:
+                pixels = Image.alpha_composite(Image.new("RGBA", file.size, "white"), file.convert("RGBA"))
+            return _upright(pixels.convert(mode), file)
+    except UnidentifiedImageError as error:
+        raise ImageError(path, "not an image in a format that Pillow reads, or damaged") from error
+    except Image.DecompressionBombError as error:
+        raise ImageError(path, f"too large: over {MAX_PIXELS:,} pixels") from error
+    except Exception as error:  # decoders raise many kinds on damaged data
+        raise ImageError(path, error) from error

@@ -1,0 +1,113 @@
+"""Class names: those that the user gives, those of a config, and ImageNet's."""
+
+import hashlib
+import logging
+import pickle
+import tarfile
+from collections import Counter, defaultdict
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from timm.data import ImageNetInfo, create_dataset
+from timm.data.readers.class_map import load_class_map
+from timm.utils import natural_key
+from torch import Tensor
+
+from .config import Config
+from .options import Options
+
+# Digests of the heads of the Swins that our tags convert. A model that has one of them gives ImageNet's classes.
+_IMAGENET_HEADS = ("7609c72b3acbb36d", "3640b9e0c71dc6cd", "a8a00a39fe8ab0db")
+
+
+def imagenet_labels(subset: str = "imagenet-1k") -> Config:
+    info = ImageNetInfo(subset)
+    return {"label_names": info.label_names(), "label_descriptions": info.label_descriptions(as_dict=True)}
+
+
+def is_imagenet_head(weight: Tensor) -> bool:
+    digest = hashlib.sha256(weight.detach().cpu().float().numpy().tobytes())
+    return digest.hexdigest()[:16] in _IMAGENET_HEADS
+
+
+def saved_labels(cfg: Config, num_classes: int) -> Config:
+    """The labels of a timm config, unless they were written for another head."""
+    names = cfg.get("label_names") or []
+    if isinstance(names, dict):  # by index, with gaps
+        by_index = {int(index): name for index, name in names.items()}
+        count = max(max(by_index) + 1, cfg.get("num_classes", 0))
+        names = [by_index.get(index, str(index)) for index in range(count)]
+    if not names or len(names) != num_classes:
+        return {}
+    return {"label_names": list(names), "label_descriptions": cfg.get("label_descriptions")}
+
+
+def named(names: list[str]) -> Config:
+    """Labels for a config. Folders that are named by WordNet ids get ImageNet's descriptions too."""
+    descriptions = imagenet_labels()["label_descriptions"]
+    if all(name in descriptions for name in names):
+        return {"label_names": names, "label_descriptions": {name: descriptions[name] for name in names}}
+    return {"label_names": names, "label_descriptions": None}
+
+
+def _read_class_map(path: Path) -> dict[Any, Any]:
+    try:
+        if path.suffix.lower() != ".txt":
+            return load_class_map(str(path))
+        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").split("\n")]
+    except (AssertionError, OSError, ValueError, EOFError, pickle.UnpicklingError) as error:
+        raise ValueError(f"cannot read the class map {path}, a UTF-8 .txt or a .pkl file: {error}") from error
+    for name, count in Counter(lines).items():
+        if name and count > 1:
+            raise ValueError(f"the class map {path} has {name!r} {count} times")
+    return {name: index for index, name in enumerate(lines) if name}
+
+
+def names_in_class_map(index_of: dict[Any, Any], num_classes: int) -> list[str]:
+    """A class into which the map merges several folders has all their names. One that it leaves out has a number."""
+    names_of = defaultdict(list)
+    for name, index in index_of.items():
+        if not isinstance(index, int) or index < 0:
+            raise ValueError(f"a class map must map names to indices, but this one maps {name!r} to {index!r}")
+        names_of[index].append(str(name))
+    length = max(names_of, default=-1) + 1
+    if not 0 < length <= num_classes:
+        raise ValueError(f"the class map has {length} entries, but the model has {num_classes} classes")
+    if len(names_of) < num_classes:
+        message = "the class map names %d of the model's %d classes; the others are numbers"
+        logging.getLogger("timm_refined").warning(message, len(names_of), num_classes)
+    return [" + ".join(names_of.get(index, [str(index)])) for index in range(num_classes)]
+
+
+def _names_in_folder(data_dir: Path, split: str) -> list[str]:
+    """In the order that timm's reader gives them."""
+    if not data_dir.exists():
+        raise ValueError(f"there is no {data_dir}")
+    try:
+        reader = create_dataset("", str(data_dir), split).reader
+    except (RuntimeError, tarfile.TarError) as error:
+        raise ValueError(f"{data_dir} cannot be read: {error}") from error
+    index_of = reader.class_to_idx if hasattr(reader, "class_to_idx") else reader.class_name_to_idx
+    names = sorted(index_of, key=index_of.get)
+    for first, second in pairwise(names):
+        if natural_key(first) == natural_key(second):
+            raise ValueError(f"timm numbers the folders {first} and {second} by chance; give the run's --class-map")
+    return names
+
+
+def given_labels(options: Options, num_classes: int, split: str = "train") -> Config:
+    """The labels that the user gives, if any."""
+    if options.class_map:
+        names = names_in_class_map(_read_class_map(Path(options.class_map)), num_classes)
+    elif options.data_dir:
+        names = _names_in_folder(Path(options.data_dir), split)
+    elif options.labels is not None and not isinstance(options.labels, str | dict | set):
+        names = [str(name) for name in options.labels]
+    elif options.labels is not None:
+        raise ValueError("labels is a list of names, in the order of the model's outputs")
+    else:
+        return {}
+    if len(names) != num_classes:
+        raise ValueError(f"{options.data_dir or 'labels'} has {len(names)} classes, but the model has {num_classes}")
+    return named(names)

@@ -1,0 +1,100 @@
+"""What a user means by the name of a model, and what that name stands for before any weights are read."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import timm
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from timm.models import get_arch_name, is_model, parse_model_name, resolve_model_input_args
+
+from ...weights.read import WeightsError, hub_file
+
+_WEIGHTS = (".safetensors", ".pth", ".pt", ".bin", ".tar", ".ckpt")
+_CHECKPOINTS = ("model_best.pth.tar", "last.pth.tar", "checkpoint-*.pth.tar")
+
+
+class ModelSource(NamedTuple):
+    kind: str  # "hf-hub", "local-dir", "file", "onnx", or "name" for timm's registry
+    location: str
+
+    @property
+    def has_config(self) -> bool:
+        return self.kind in ("hf-hub", "local-dir")
+
+    def __str__(self) -> str:
+        """As `timm.create_model` takes it."""
+        return f"{self.kind}:{self.location}" if self.has_config else self.location
+
+
+def _model_in(folder: Path) -> str:
+    """What the user should give in place of another file of this folder."""
+    if (folder / "config.json").exists():
+        return f"the model folder, {folder}"
+    for pattern in _CHECKPOINTS:
+        for path in folder.glob(pattern):
+            return f"a checkpoint, such as {path}"
+    return "a model folder or a checkpoint"
+
+
+def _folder(path: Path) -> ModelSource:
+    if not (path / "config.json").exists():
+        raise ValueError(f"there is no {path / 'config.json'}; give {_model_in(path)}")
+    return ModelSource("local-dir", str(path))
+
+
+def find_source(name: str | Path) -> ModelSource:
+    text, path = str(name), Path(name)
+    if re.match(r"(?i)(hf[-_]hub|local-dir):", text):
+        kind, location = parse_model_name(text)
+        return _folder(Path(location)) if kind == "local-dir" else ModelSource("hf-hub", location)
+    if isinstance(name, str) and (name in timm.list_models() or name in timm.list_pretrained()):
+        if not path.exists():
+            return ModelSource("name", name)
+        tag = getattr(timm.get_pretrained_cfg(name), "tag", None)
+        for_the_model = f"write {name}.{tag}" if tag and "." not in name else "run from another folder"
+        raise ValueError(
+            f"{name} is both a timm model and a path here. For the path, write ./{name}; for the model, {for_the_model}"
+        )
+    if path.is_dir():
+        return _folder(path)
+    if path.is_file() and path.suffix in (".json", ".yaml", ".csv", ".md"):
+        raise ValueError(f"{path} holds no weights; give {_model_in(path.parent)}")
+    if path.suffix.lower() == ".onnx":
+        return ModelSource("onnx", text)
+    return ModelSource("file" if path.exists() or path.suffix in _WEIGHTS else "name", text)
+
+
+def read_json(source: ModelSource, name: str = "config.json") -> dict[str, Any]:
+    """A file of a folder or a Hub repository, without its nulls. It is empty if there is none."""
+    try:
+        path = Path(source.location, name) if source.kind == "local-dir" else hub_file(source.location, name)
+        values = json.loads(path.read_bytes())
+        return {key: value for key, value in values.items() if value is not None}
+    except LocalEntryNotFoundError as error:
+        repo, _, revision = source.location.partition("@")
+        if try_to_load_from_cache(repo, name, revision=revision or None) is None:  # or it knows that there is none
+            raise WeightsError(f"Cannot reach the Hub for the {name} of {source.location}: {error}") from error
+        return {}
+    except (FileNotFoundError, EntryNotFoundError):
+        return {}
+    except (ValueError, AttributeError) as error:
+        raise ValueError(f"{name} of {source.location} is not a JSON object: {error}") from error
+
+
+def creation_args(source: ModelSource, train_args: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The arguments of `timm.create_model` that a name, a folder or a repository stands for."""
+    if source.kind in ("file", "onnx"):
+        raise ValueError(f"{source} is a file, but a timm name, a model folder or hf-hub:USER/NAME is needed here")
+    parse_model_name(str(source))  # it explains a path or a repository that lacks its prefix
+    name = read_json(source).get("architecture") if source.has_config else source.location
+    if not isinstance(name, str):
+        raise ValueError(f"{source.location} has no config.json that names a timm architecture")
+    if not is_model(name):
+        raise ValueError(
+            f"Unknown model ({get_arch_name(name)}). "
+            "If it is a variant of yours, give the module that registers it as --import MODULE"
+        )
+    return resolve_model_input_args(str(source), train_args)

@@ -1,0 +1,137 @@
+"""The model card of a folder.
+
+A user's text appears only as a Python literal in a code block. That keeps it on one line that cannot start with
+backticks, so it can neither close the block nor become Markdown or HTML.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import ModelCardData
+
+from ... import __version__
+from ...models.variants import VARIANTS
+from ...weights.parts import parts_in
+from ..load.config import Config, activation, class_names, image_mode, transparency, usage
+
+_LISTED_CLASSES = 100
+
+
+def _block(values: dict[Any, Any]) -> str:
+    lines = [f"{key}: {value!r}\n" for key, value in values.items() if value is not None]
+    return f"```text\n{''.join(lines)}```\n"
+
+
+def _whose_architecture(model: Any) -> str:
+    if model.pretrained_cfg["architecture"] in VARIANTS:
+        return "The architecture is this model's author's own variant of one in timm_refined."
+    if "local_conv" in parts_in(model.state_dict()):
+        return "The architecture is timm_refined's reading of its paper, with a convolution that the paper lacks."
+    return "The architecture is timm_refined's reading of its paper."
+
+
+def _imports(architecture: str) -> str:
+    if architecture not in VARIANTS:
+        return "import timm_refined"
+    module = VARIANTS[architecture].module
+    if module != "__main__" and all(part.isidentifier() for part in module.split(".")):
+        return f"import timm_refined\nimport {module}"
+    return f"import timm_refined\n# Run the code that registers {architecture} here."
+
+
+def _input_lines(cfg: Config) -> list[str]:
+    if cfg["input_size"][0] not in (1, 3):
+        return [
+            'bands = torch.rand(model.pretrained_cfg["input_size"])  # your data, on the scale of the mean and std',
+            'mean, std = (torch.tensor(model.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))',
+            "image = (bands - mean) / std",
+        ]
+    lines = ['photo = ImageOps.exif_transpose(Image.open("photo.jpg"))']
+    if transparency(cfg) == "white":
+        lines.append('photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))')
+    lines.append("transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))")
+    return [*lines, f"image = transform(photo.convert({image_mode(cfg)!r}))"]
+
+
+def _output_lines(cfg: Config) -> list[str]:
+    if activation(cfg) == "none":
+        return ["print(output)"]
+    return [
+        "probabilities = output.sigmoid()" if activation(cfg) == "sigmoid" else "probabilities = output.softmax(0)",
+        'names = model.pretrained_cfg.get("label_names") or range(len(output))',
+        'descriptions = model.pretrained_cfg.get("label_descriptions") or {}',
+        "for index in output.argsort(descending=True)[:5]:",
+        '    print(f"{probabilities[index]:.1%}", descriptions.get(names[index], names[index]))',
+    ]
+
+
+def _examples(cfg: Config, prefix: str, location: str) -> str:
+    imports = _imports(cfg["architecture"])
+    with_timm = [
+        "import timm",
+        imports,
+        "import torch",
+        "from PIL import Image, ImageOps",
+        "",
+        f"model = timm.create_model({prefix + location!r}, pretrained=True).eval()",
+        *_input_lines(cfg),
+        "with torch.no_grad():",
+        "    output = model(image[None])[0]",
+        *_output_lines(cfg),
+    ]
+    text = f"timm knows this architecture through the `timm_refined` plugin, version {__version__} or later.\n"
+    text += "Install that from its source: it is not on PyPI, where a package of that name would be someone else's.\n"
+    if cfg["architecture"] in VARIANTS:
+        text += "You also need the code that registers this variant, from the author of this model.\n"
+    text += "\n".join(["", "```python", *with_timm, "```", ""])
+    if activation(cfg) != "none" and image_mode(cfg) == "RGB":  # the pipeline turns every photo to RGB
+        text += f"""
+With transformers, import the plugin first too. Without it, transformers wrongly advises upgrading timm.
+
+```python
+{imports}
+from transformers import pipeline
+
+print(pipeline("image-classification", model={location!r})("photo.jpg"))
+```
+"""
+    return text
+
+
+def model_card(model: Any, out: Path, repo: str | None = None) -> str:
+    """For a loaded model that will lie in `repo`, or else in `out`."""
+    cfg = model.pretrained_cfg
+    names = class_names(cfg)
+    front_matter = ModelCardData(
+        library_name="timm",
+        license=cfg.get("license"),
+        pipeline_tag="image-classification" if names else "image-feature-extraction",
+        tags=["timm", "timm_refined", cfg["architecture"]],
+    )
+    examples = _examples(cfg, "hf-hub:", repo) if repo else _examples(cfg, "local-dir:", out.resolve().name)
+    text = f"""---
+{front_matter.to_yaml()}
+---
+
+# {cfg["architecture"]}
+
+This model has {sum(parameter.numel() for parameter in model.parameters()):,} parameters and {len(names):,} classes.
+{_whose_architecture(model)} The weights are not those of the paper's authors.
+
+## Use
+
+{examples}
+## Preprocessing and outputs
+
+Convert a photo to Pillow's `image_mode`, with any `transparency` laid over white or ignored. Scale it to `input_size`
+divided by `crop_pct`, and crop it to `input_size`. Divide its pixels by 255, subtract `mean` and divide by `std`.
+The `activation` turns the outputs into probabilities.
+
+{_block(usage(cfg))}"""
+    if cfg.get("description"):
+        text += f"\n## Origin\n\n{_block({'description': cfg['description']})}"
+    if names:
+        text += f"\n## Classes\n\n{_block(dict(enumerate(names[:_LISTED_CLASSES])))}"
+    if len(names) > _LISTED_CLASSES:
+        text += "\nThe rest are in `config.json`.\n"
+    return text

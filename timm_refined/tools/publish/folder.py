@@ -1,0 +1,133 @@
+"""A model folder, which timm opens through `local-dir:` and `hf-hub:`, and how one replaces another."""
+
+import itertools
+import json
+import logging
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import ModelCard
+from timm.data import infer_imagenet_subset
+from timm.models import get_model_args, is_model, save_for_hf
+from yaml import YAMLError
+
+from ...models.build import DEFAULT_GEOMETRY
+from ...models.refined import RefinedTransformer
+from ...models.variants import VARIANTS
+from ...weights.calibrate import smooth_noise
+from ...weights.read import WeightsError
+from ..files import check_writable, staging
+from ..load.config import activation, class_names
+from ..load.source import ModelSource, read_json
+
+CARD, CONFIG, WEIGHTS, ADAPTER = "README.md", "config.json", "model.safetensors", "adapter.safetensors"
+MODEL_FILES = (CARD, CONFIG, WEIGHTS, ADAPTER)
+
+
+def model_arguments(model: Any) -> dict[str, Any]:
+    """The constructor arguments to record, but for the number of classes, which a config has at its top."""
+    arguments = {}
+    if model.pretrained_cfg["architecture"] in VARIANTS:  # no shape would show it if its module came to set these
+        arguments = DEFAULT_GEOMETRY | ({"cluster_size": None} if isinstance(model, RefinedTransformer) else {})
+    arguments |= get_model_args(model)
+    del arguments["num_classes"]
+    return arguments
+
+
+def check_named(model: Any) -> None:
+    name = model.pretrained_cfg["architecture"]
+    if not is_model(name):
+        raise ValueError(f"a folder cannot record the layers of {name}; name it with timm_refined.register_variant")
+
+
+def check_output_dir(out: Path, overwrite: bool, source: str | Path | None = None) -> None:
+    """Refuse `out` before any work is done for it."""
+    check_writable(out)
+    if source and Path(source).exists():
+        read = {path.resolve() for path in (Path(source), Path(source, WEIGHTS))}
+        if read & {out.resolve(), (out / WEIGHTS).resolve()}:
+            raise ValueError(f"{out} holds the source, {source}; choose another folder")
+    present = [name for name in MODEL_FILES if (out / name).exists()]
+    is_a_model = (out / CONFIG).is_file() and (out / WEIGHTS).is_file()
+    if not is_a_model and present not in ([], [CARD]):
+        raise ValueError(f"{out} holds a {present[-1]} that belongs to no model; choose another folder")
+    if present and not overwrite:
+        raise ValueError(f"{out} holds a {present[-1]} already; choose another folder, or pass --overwrite")
+
+
+def inherit_from_earlier_model(model: Any, out: Path) -> None:
+    """Keep the licence of the model that is about to be replaced, and do not trade its class names for numbers."""
+    cfg = model.pretrained_cfg
+    earlier = {}
+    with suppress(ValueError):  # a damaged model has nothing to hand on
+        earlier = read_json(ModelSource("local-dir", str(out)))
+    numbers = [str(index) for index in range(earlier.get("num_classes", 0))]
+    if earlier.get("label_names", numbers) != numbers and model.num_classes and not cfg.get("label_names"):
+        raise ValueError(f"the model in {out} has class names, but not the new one; give --class-map or --data-dir")
+    license = earlier.get("pretrained_cfg", {}).get("license")
+    with suppress(OSError, ValueError, YAMLError):  # the user may have changed it in the card, or deleted that
+        license = ModelCard((out / CARD).read_text(encoding="utf-8-sig")).data.get("license") or license
+    if license and not cfg.get("license"):
+        cfg["license"] = license
+        logging.getLogger("timm_refined").warning("keeping the licence of %s, %s; --license sets another", out, license)
+
+
+def _write_config(model: Any, folder: Path) -> None:
+    """Correct the config that timm has written."""
+    cfg = model.pretrained_cfg
+    config = json.loads((folder / CONFIG).read_text(encoding="utf-8"))
+    config["model_args"] = model_arguments(model)
+    for key in ("label_names", "label_descriptions"):  # transformers reads them at the top level only
+        if config["pretrained_cfg"].pop(key, None):
+            config[key] = cfg[key]
+    if "label_names" not in config and infer_imagenet_subset(model):  # or other tools would take them for ImageNet's
+        config["label_names"] = class_names(cfg)
+    if model.num_classes and activation(cfg) != "softmax":  # for the pipeline of transformers
+        config["problem_type"] = "multi_label_classification" if activation(cfg) == "sigmoid" else "regression"
+    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+@torch.no_grad()
+def _check_reloads(model: Any, folder: Path) -> None:
+    """A config records how a model was built, and not what was changed in it afterwards."""
+    advice = "Build it with timm.create_model, and give layers of your own a name with timm_refined.register_variant"
+    try:
+        reloaded = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    except WeightsError as error:
+        raise ValueError(f"the saved model would not open. {advice}. {error}") from error
+    channels, height, width = model.pretrained_cfg["input_size"]
+    image = smooth_noise(1, channels, (height, width)).double()  # in float32, rounding moves tokens between clusters
+    same = torch.allclose(reloaded.double()(image), model.double()(image), atol=1e-6)
+    model.float()
+    if not same:
+        raise ValueError(f"the saved model would give other outputs. {advice}")
+
+
+def _keep_earlier_card(out: Path, card: str) -> None:
+    if (out / CARD).exists() and (out / CARD).read_bytes() != card.encode():
+        names = (f"README.old{number or ''}.md" for number in itertools.count())
+        kept = next(out / name for name in names if not (out / name).exists())
+        (out / CARD).rename(kept)
+        logging.getLogger("timm_refined").warning("the earlier card is kept as %s", kept)
+
+
+def write_folder(model: Any, out: Path, card: str, adapter: bytes | None = None) -> None:
+    """Write a loaded model into `out`, which is never replaced itself: it may be a mount point, or hold other files."""
+    with staging(out) as new:
+        save_for_hf(model.to(memory_format=torch.contiguous_format), str(new), safe_serialization=True)
+        _write_config(model, new)
+        shutil.copymode(new / CONFIG, new / WEIGHTS)  # safetensors leaves it readable by its owner alone
+        _check_reloads(model, new)
+        (new / CARD).write_bytes(card.encode())
+        if adapter:
+            (new / ADAPTER).write_bytes(adapter)
+        _keep_earlier_card(out, card)
+        (out / ADAPTER).unlink(missing_ok=True)
+        for name in MODEL_FILES:
+            if (new / name).exists():
+                os.replace(new / name, out / name)

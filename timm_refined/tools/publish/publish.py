@@ -1,0 +1,78 @@
+"""From a trained model to a model folder, and on to the Hugging Face Hub."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.utils import validate_repo_id
+from torch import nn
+
+from ...models.variants import is_ours
+from ...weights.read import WeightsError
+from ..load import Options, load_model
+from ..load.source import find_source
+from .card import model_card
+from .folder import check_named, check_output_dir, inherit_from_earlier_model, write_folder
+from .hub import check_upload, upload
+
+
+def _check_arguments(repo: str | None, private: bool, license: str | None) -> None:
+    if repo is not None:
+        validate_repo_id(repo)
+        if "/" not in repo:
+            raise ValueError(f"--repo takes USER/NAME, not {repo}")
+    elif private:
+        raise ValueError("--private needs --repo")
+    if license is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+_-]*", license.lower()):
+        raise ValueError(f"--license takes the Hub's name for a licence, such as mit or cc-by-4.0, not {license!r}")
+
+
+def publish(
+    checkpoint: str | Path | nn.Module,
+    out: str | Path,
+    *,
+    model: str | Path | None = None,
+    repo: str | None = None,
+    private: bool = False,
+    license: str | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> str | None:
+    """Write one of our models as a model folder. With `repo`, upload it and return its address.
+
+    Args:
+        checkpoint: A checkpoint of train.py, a model folder, bare weights, or a timm model, which is left as it is.
+        out: The model folder to write.
+        model: The name of the model that bare weights belong to.
+        repo: A repository on the Hugging Face Hub, as USER/NAME.
+        private: Whether that repository must be private.
+        license: The Hub's name for the licence of the weights, such as "mit".
+        overwrite: Whether a model in `out` or in `repo` may be replaced.
+        options: What the source does not say, such as `labels`, `mean` and `std`. See `tools.load.Options`.
+    """
+    _check_arguments(repo, private, license)
+    if model:
+        options["base"] = model
+    if options.get("model_kwargs") and not options.get("base"):
+        raise ValueError("--model-kwargs is for bare weights, and needs --model")
+    out = Path(out)
+    check_output_dir(out, overwrite, None if isinstance(checkpoint, nn.Module) else find_source(checkpoint).location)
+    loaded = load_model(checkpoint, Options(**options))
+    cfg = loaded.pretrained_cfg
+    check_named(loaded)
+    if not is_ours(cfg["architecture"]):
+        raise WeightsError(
+            f"{cfg['architecture']} is not one of our models. To convert a Swin, use `timm-refined adapt`."
+        )
+    if cfg["mean"] is None or cfg["std"] is None:
+        raise ValueError(f"give the --mean and --std of the {cfg['input_size'][0]} channels; 0 and 1 mean no scaling")
+    if license:
+        cfg["license"] = license.lower()
+    inherit_from_earlier_model(loaded, out)
+    card = model_card(loaded, out, repo)
+    if repo is None:
+        write_folder(loaded, out, card)
+        return None
+    api = check_upload(repo, card, private, overwrite)
+    write_folder(loaded, out, card)
+    return upload(api, out, repo, private)
