@@ -24,7 +24,7 @@ from speed import Case, check, prepare
 from timing import hardware, peak_memory, ratio, seconds
 
 SWIN = "swin_tiny_patch4_window7_224"
-MODELS = [SWIN, "refined_tiny", "winter_vit_tiny"]
+MODELS = [SWIN, "refined_tiny", "winter_vit_tiny", "winter_vit_conv_tiny"]
 TORCH = ["eager", "compiled"]
 
 
@@ -100,8 +100,8 @@ def main() -> None:
     cases = [f"inference-{batch}" for batch in args.batches] if args.batches else args.cases
     check(parser, args.rounds, cases)
     print(f"{hardware()}, onnxruntime {onnxruntime.__version__}\n")
-    print(f"| Case | Engine | Swin-T | Over eager Swin-T | {' | '.join(MODELS[1:])} | Peak memory of the three |")
-    print("|---" * 7 + "|")
+    print(f"| Case | Engine | Swin-T | Over eager Swin-T | {' | '.join(MODELS[1:])} | Peak memory of each |")
+    print("|---" * (4 + len(MODELS)) + "|")
     for task in cases:
         rows(args, task)
 

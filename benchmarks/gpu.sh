@@ -1,29 +1,51 @@
 #!/usr/bin/env bash
-# The GPU tests, then the benchmark at batch 256 in bfloat16. It needs pytest and no network, and ends within ten
+# The GPU tests and the benchmark, with what matters most first. It needs pytest and no network, and ends within ten
 # minutes: a step that is still running after nine and a half is stopped, and the script fails.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 export HF_HUB_OFFLINE=1 PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 
-python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("This needs a CUDA GPU.")' || exit 1
+python - <<'END' || exit 1
+import re, sys, timm
+if [int(number) for number in re.findall(r"\d+", timm.__version__)[:3]] < [1, 0, 32]:
+    sys.exit(f"This needs timm 1.0.32 or later, not {timm.__version__}.")
+import torch
+if not torch.cuda.is_available():
+    sys.exit("This needs a CUDA GPU.")
+END
 
 status=0
 step() {
     timeout --kill-after 10 $((SECONDS < 570 ? 570 - SECONDS : 1)) "$@" || { echo "Failed or out of time: $*" >&2; status=1; }
 }
-models=(swin_tiny_patch4_window7_224 refined_tiny winter_vit_tiny)
-cases=(inference-256 training-256)
-speed=(python benchmarks/speed.py --devices cuda --dtypes bfloat16 --sizes 224)
+swin=swin_tiny_patch4_window7_224
+models=("$swin" refined_tiny winter_vit_tiny winter_vit_conv_tiny)
+speed=(python benchmarks/speed.py --devices cuda --sizes 224 --drop-path 0.1 --no-memory)
+tests=(python -m pytest -q -m gpu tests/backbone/test_training.py)
 
-step python -m pytest -q -m gpu tests/backbone/test_training.py
-step "${speed[@]}" --modes eager --cases "${cases[@]}"
+step "${tests[@]}" -k "not compiled"
 
-# Six compilations in turn would take too long. Side by side they fill torch's cache, from which the timed run loads.
-for model in "${models[@]}"; do
-    for case in "${cases[@]}"; do
-        step "${speed[@]}" --modes compiled --models "$model" --cases "$case" --rounds 2 >/dev/null 2>&1 &
+# float16 is what train.py --amp means, and 16 the batch of the finetune recipe. Small batches wait on launches.
+eager=("${speed[@]}" --modes eager)
+step "${eager[@]}" --dtypes float16 --models "${models[@]}" \
+    --cases training-16 inference-1 training-256 inference-256 inference-16
+step "${eager[@]}" --dtypes float16 --cases training-16 training-256 --models "$swin unfused" "$swin fused" \
+    "refined_tiny unfused" "refined_tiny fused" "winter_vit_tiny unfused" "winter_vit_tiny fused"
+step "${eager[@]}" --dtypes bfloat16 --models "${models[@]}" --cases training-256 inference-256
+
+# Compiling in turn would take too long. Side by side, the models fill torch's cache, from which the timed run loads.
+compiled() {
+    local mode=$1 model case
+    shift
+    for model in "${models[@]:0:3}"; do
+        for case in "$@"; do
+            step "${speed[@]}" --dtypes float16 --modes "$mode" --models "$model" --cases "$case" --rounds 2 >/dev/null 2>&1 &
+        done
     done
-done
-wait
-step "${speed[@]}" --modes compiled --models "${models[@]}" --cases "${cases[@]}"
+    wait
+    step "${speed[@]}" --dtypes float16 --modes "$mode" --models "${models[@]:0:3}" --cases "$@"
+}
+step "${tests[@]}" -k compiled
+compiled reduce-overhead training-16 inference-1
+compiled compiled training-256
 exit $status

@@ -22,9 +22,16 @@ import timm_refined  # noqa: F401
 from timing import hardware, peak_memory, ratio, seconds, wait_for
 
 FAMILIES = {
-    "tiny": ["swin_tiny_patch4_window7_224", "swin_tiny_patch4_window7_224 fused", "refined_tiny", "winter_vit_tiny"],
+    "tiny": [
+        "swin_tiny_patch4_window7_224",
+        "swin_tiny_patch4_window7_224 fused",
+        "refined_tiny",
+        "winter_vit_tiny",
+        "winter_vit_conv_tiny",
+    ],
     "small": ["swin_small_patch4_window7_224", "swin_small_patch4_window7_224 fused", "refined_small"],
 }
+COMPILED = {"compiled": "default", "reduce-overhead": "reduce-overhead"}  # the second replays CUDA graphs
 
 
 @dataclass(frozen=True)
@@ -43,28 +50,30 @@ def prepare(name: str, case: Case) -> Callable[[], None]:
     torch.manual_seed(0)
     task, batch = case.task.split("-")
     training = task == "training"
-    model = timm.create_model(
-        name.removesuffix(" fused"), img_size=case.size, drop_path_rate=case.drop_path, **case.model_kwargs
-    )
+    name, _, attention = name.partition(" ")
+    model = timm.create_model(name, img_size=case.size, drop_path_rate=case.drop_path, **case.model_kwargs)
     model.to(case.device).train(training)
-    if name.endswith(" fused"):
+    if attention:
         for module in model.modules():
             if hasattr(module, "fused_attn"):
-                module.fused_attn = True
+                module.fused_attn = attention == "fused"
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-5) if training else None
-    forward = torch.compile(model, dynamic=False) if case.mode == "compiled" else model
+    forward = model if case.mode == "eager" else torch.compile(model, dynamic=False, mode=COMPILED[case.mode])
     images = torch.randn(int(batch), 3, case.size, case.size, device=case.device)
     labels = torch.randint(1000, (int(batch),), device=case.device)
 
+    scaler = torch.amp.GradScaler(images.device.type, enabled=case.dtype == "float16")  # as in train.py --amp
+    autocast = {"enabled": False} if case.dtype == "float32" else {"dtype": getattr(torch, case.dtype)}
+
     def step() -> None:
-        with (
-            torch.inference_mode(not training),
-            torch.autocast(images.device.type, torch.bfloat16, case.dtype == "bfloat16"),
-        ):
+        if case.mode == "reduce-overhead":
+            torch.compiler.cudagraph_mark_step_begin()
+        with torch.inference_mode(not training), torch.autocast(images.device.type, **autocast):
             logits = forward(images)
         if optimiser:
-            torch.nn.functional.cross_entropy(logits.float(), labels).backward()
-            optimiser.step()
+            scaler.scale(torch.nn.functional.cross_entropy(logits.float(), labels)).backward()
+            scaler.step(optimiser)
+            scaler.update()
             optimiser.zero_grad()
         wait_for(case.device)
 
@@ -100,10 +109,12 @@ def check(parser: argparse.ArgumentParser, rounds: int, cases: list[str]) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--family", choices=list(FAMILIES), default="tiny")
-    parser.add_argument("--models", nargs="+", help="in place of a family; the first is the reference")
+    parser.add_argument(
+        "--models", nargs="+", help='the first is the reference; one may be "NAME fused" or "NAME unfused"'
+    )
     parser.add_argument("--devices", nargs="+", default=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
-    parser.add_argument("--dtypes", nargs="+", choices=["float32", "bfloat16"], help="bfloat16 is by autocast")
-    parser.add_argument("--modes", nargs="+", choices=["eager", "compiled"], default=["eager", "compiled"])
+    parser.add_argument("--dtypes", nargs="+", choices=["float32", "float16", "bfloat16"], help="half ones by autocast")
+    parser.add_argument("--modes", nargs="+", choices=["eager", *COMPILED], default=["eager", "compiled"])
     parser.add_argument("--sizes", nargs="+", type=int, default=[224, 512])
     parser.add_argument("--cases", nargs="+", default=["inference-1", "inference-8", "training-8"], help="TASK-BATCH")
     parser.add_argument("--drop-path", type=float, help="one rate for all models; Swin-T's default is 0.1, ours 0.2")

@@ -21,7 +21,7 @@ def seconds(steps: dict[Any, Callable[[], object]], rounds: int) -> dict[Hashabl
     """The time of each step in each round. The order rotates, so that a drift in the machine's speed hits all alike."""
     names = list(steps)
     times: dict[Hashable, list[float]] = {name: [] for name in names}
-    for turn in range(-2, rounds):  # two rounds warm up
+    for turn in range(-3, rounds):  # three rounds warm up, which recording a CUDA graph needs
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             start = time.perf_counter()
             steps[name]()
