@@ -13,7 +13,7 @@ import timm
 import torch
 from PIL import Image
 
-from timm_refined.images import find_images, open_image
+from timm_refined.tools.images import find_images, open_image
 
 
 def saved_again(photo: Image.Image) -> Image.Image:

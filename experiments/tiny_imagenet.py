@@ -46,7 +46,6 @@ ROWS = {
     "HLSA alone": ("winter_vit_tiny", PARTS_OFF | {"hlsa": True}),
     "HLSA alone, second reading": ("hlsa_axis_gated", {}),
 }
-RATES = {}  # of the baselines, each the better of two trials. All other rows take the recipe's, which is Swin's best.
 AUGMENTATIONS = {
     "flips": {"scale": [1.0, 1.0], "ratio": [1.0, 1.0]},
     "crops": {"scale": [0.6, 1.0], "ratio": [3 / 4, 4 / 3]},
@@ -75,7 +74,7 @@ def model_settings(row: str) -> dict:
     name, arguments = ROWS.get(row, (row, {}))
     if row != "ConvNeXt":  # which has neither windows nor heads
         arguments = RECIPE["model_kwargs"] | arguments
-    return {"model": name, "model_kwargs": arguments, "lr": RATES.get(row, RECIPE["lr"])}
+    return {"model": name, "model_kwargs": arguments}
 
 
 def machine_settings(args: argparse.Namespace) -> dict:
@@ -95,7 +94,13 @@ def run(args: argparse.Namespace, row: str, seed: int, config: dict, data: str, 
     identity = (row, seed, data, recipe, args.epochs, config["lr"], parameters(model))
     if any(done[: len(identity)] == identity for done in read_runs(args.results)):
         return
-    name = re.sub(r"\W+", "-", f"{row} seed {seed} {digest(list(identity))}".lower())
+    name = re.sub(r"\W+", "-", f"{row} {config['epochs']} epochs seed {seed}".lower())
+    # A folder holds one run. Another of the same name, with other data or settings, is told apart by a digest.
+    stamp = args.out / f"{name}.digest"
+    if not stamp.exists():
+        stamp.write_text(digest(list(identity)))
+    if stamp.read_text() != digest(list(identity)):
+        name += f"-{digest(list(identity))}"
     print(f"Training into {args.out / name}", file=sys.stderr)
     config_file = args.out / f"{name}.yaml"
     config_file.write_text(yaml.safe_dump(config | machine_settings(args) | {"seed": seed}))
@@ -131,7 +136,7 @@ def run_rows(args: argparse.Namespace) -> None:
     shared, recipe = shared_recipe(args.epochs, args.augmentation)
     data = describe(args.out / "data", "train", "validation")
     for row in args.rows or ROWS:
-        config = shared | model_settings(row)
+        config = shared | model_settings(row) | {"lr": args.rate}
         if row == CONTROL:
             like_runs = experiments(read_runs(args.results)).get((data, recipe), {})
             config["epochs"] = control_epochs(like_runs, args.epochs)
@@ -159,6 +164,7 @@ def main() -> None:
     add("--seeds", nargs="+", type=int, help="default: 0 1")
     add("--epochs", type=int, default=RECIPE["epochs"])
     add("--augmentation", choices=AUGMENTATIONS, default="flips")
+    add("--rate", type=float, default=RECIPE["lr"], help="default: %(default)s, which is Swin's best")
     add("--device", default="cpu")
     add("--workers", type=int, default=0, help="processes that load photos; a GPU needs several")
     add("--bfloat16", action="store_true", help="train in mixed precision, which is faster where the device has it")
