@@ -12,19 +12,25 @@ import pytest
 import timm
 import torch
 
-from helpers import SWIN, code_blocks, narrow, photo, succeeded, tiny_imagenet
+from helpers import SWIN, code_blocks, image_folders, narrow, photo, succeeded, tiny_imagenet
 from timm_refined import publish
 
 ROOT = Path(__file__).parent.parent
 DEPLOY = ROOT / "docs" / "deploy.md"
 VARIANTS = ROOT / "docs" / "variants.md"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def run(language, code, folder):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     argv = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
     return succeeded(subprocess.run(argv, cwd=folder, env=environment, capture_output=True, text=True)).stdout
+
+
+def quicker(code):
+    """One epoch at 96 px, where the docs have four at 224."""
+    return code.replace("train.py", "train.py --epochs 1 --warmup-epochs 0 --img-size 96 --workers 0")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -57,17 +63,27 @@ def test_the_python_of_a_page_runs_in_order(page, hub, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_commands_of_the_readme(hub, scripts, tmp_path):
+    """All but the install, which test_package.py runs."""
+    for name, target in {"timm-scripts": scripts, "docs": ROOT / "docs"}.items():
+        (tmp_path / name).symlink_to(target)
+    image_folders(tmp_path / "photos", ["glass", "paper"], 8)
+    predict, deploy, explain = (re.sub(r"pip install .*\n", "", code) for _, code in code_blocks(README, "sh"))
+    assert run("sh", predict, tmp_path) == code_blocks(README, "text")[0][1]
+    assert len(re.findall(r"%  (?:glass|paper)$", run("sh", quicker(deploy), tmp_path), re.MULTILINE)) == 16
+    assert run("sh", explain, tmp_path) == "Wrote explain.png\n"
+
+
+@pytest.mark.slow
 def test_the_way_from_photos_to_a_deployed_file(hub, scripts, data, tmp_path):
     (tmp_path / "photos").symlink_to(data / "trashnet")
     shutil.copytree(scripts, tmp_path / "timm-scripts")
     printed = ""
     for language, code in code_blocks(DEPLOY, "sh", "python"):
-        # One epoch at 96 px, where the page has four at 224, so that this takes minutes.
-        code = code.replace("train.py", "train.py --epochs 1 --warmup-epochs 0 --img-size 96 --workers 0")
-        code = code.replace("validate.py", "validate.py --img-size 96 --workers 0")
+        code = quicker(code)
         without_torch = f"import sys; sys.modules['torch'] = None\n{code}"
         printed += run(language, code if language == "sh" else without_torch, tmp_path)
-    validated = json.JSONDecoder().raw_decode(printed.split("--result")[2].lstrip())[0]["top1"]
+    validated = json.JSONDecoder().raw_decode(printed.split("--result")[1].lstrip())[0][0]["validation"]["top1"]
     assert validated > 40  # chance is 17
     assert float(re.search(r"Accuracy: (.*)%", printed)[1]) == pytest.approx(validated, abs=1)
     matrix = [
@@ -84,7 +100,9 @@ def test_the_way_from_an_idea_to_a_published_variant(hub, scripts, tmp_path):
     (_, module), (_, compare), (_, publish), (_, base_size) = code_blocks(VARIANTS, "sh", "python")
     (tmp_path / "my_net.py").write_text(module)
     table = run("sh", compare.replace("--seeds 0 1 2", "--seeds 0"), tmp_path)
-    assert re.search(r"^\| my_net \| 5\d\d,\d{3} \|", table, re.MULTILINE)
+    assert re.search(
+        r"^\| my_net \| 5\d\d,\d{3} \|.* no test \|", table, re.MULTILINE
+    )  # against a base on its own data
     assert re.search(r"%  n\d{8}\n", run("sh", publish, tmp_path))
     assert json.loads((tmp_path / "my-net" / "config.json").read_text())["architecture"] == "my_net"
     classify = """

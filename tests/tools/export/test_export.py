@@ -7,7 +7,6 @@ import onnx
 import onnx_ir
 import onnxruntime
 import pytest
-import timm
 import torch
 from onnxruntime.quantization import quantize_static
 from timm.models import save_for_hf
@@ -108,6 +107,8 @@ def test_simplifying_keeps_the_result(name, size):
 
     before = run()
     simplify(graph)
+    producers = [value.producer() for node in graph.graph if node.op_type in ("Add", "Mul") for value in node.inputs]
+    assert not any(node and node.op_type == "Expand" for node in producers)  # no tensor of zeros is made and added
     assert_close(run(), before, 1e-6)
     assert_close(torch.from_numpy(before), model(x), 1e-4)
 
@@ -250,7 +251,7 @@ def test_a_padded_model_survives_static_quantisation(name, tmp_path):
     assert (ExportedModel(tmp_path / "b.onnx")(x) - model(x)).norm() < 0.15 * model(x).norm()
 
 
-def test_models_that_cannot_be_one_file_are_refused_in_our_words(folder, predict, tmp_path):
+def test_models_that_cannot_be_one_file_are_refused_in_our_words(folder, predict, tmp_path, monkeypatch):
     pruned, random, broken = (from_folder(folder) for _ in range(3))
     prune.l1_unstructured(pruned.head.fc, "weight", 0.5)
     random.pretrained_cfg["interpolation"] = "random"
@@ -261,9 +262,11 @@ def test_models_that_cannot_be_one_file_are_refused_in_our_words(folder, predict
         "within nan": broken,
         "for each position": from_folder(folder, global_pool=""),
         "num_classes=0": from_folder(folder, features_only=True),
-        "holds 2 GiB": timm.create_model("refined_small", embed_dim=384, device="meta"),
     }
     for cause, model in causes.items():
         with pytest.raises(ValueError, match=cause):
             export(model, tmp_path / "a.onnx")
     assert "for each position" in predict(saved(causes["for each position"], tmp_path / "unpooled"))[2]
+    monkeypatch.setattr("timm_refined.tools.export.export.MAX_BYTES", 1000)
+    with pytest.raises(ValueError, match="holds 2 GiB"):
+        export(folder, tmp_path / "a.onnx")

@@ -118,6 +118,13 @@ def test_folders_that_do_not_show_the_order_are_refused(trained, tmp_path, class
         names(trained(**args), data_dir=image_folders(tmp_path / "other", classes, 1))
 
 
+def test_folders_are_read_from_the_runs_split_and_never_replace_a_map_that_it_holds(trained, tmp_path):
+    (tmp_path / "photos" / "train").rename(tmp_path / "photos" / "fit")
+    (tmp_path / "photos" / "validation" / "glass").rename(tmp_path / "photos" / "validation" / "other")
+    assert names(trained(train_split="fit"), data_dir="photos") == ["glass", "metal", "paper"]
+    assert names(trained(class_map={"b": 0, "a": 1, "c": 2}), data_dir="photos") == ["b", "a", "c"]
+
+
 def test_a_tar_file_and_wordnet_ids(trained, tmp_path):
     image_folders(tmp_path / "synsets", ["n01440764", "n02391049", "n07753592"], 1)
     with tarfile.open("photos.tar", "w") as archive:

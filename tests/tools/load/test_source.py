@@ -51,6 +51,7 @@ def test_no_null_in_a_config_ends_in_a_traceback(image, tmp_path):
     for each in changed:
         path.write_text(json.dumps(each))
         codes.add(call("predict", image, "--model", "model"))
+        codes.add(call("recipe", "finetune", "--model", "model"))
     assert codes == {0, 1}
 
 

@@ -59,6 +59,11 @@ def test_a_variant_is_written_out_with_its_defaults():
     assert (run["model"], run["img_size"], run["model_kwargs"]["cluster_size"]) == ("written_out", 64, 9)
 
 
+def test_an_ablation_on_100_classes_does_not_become_one_on_others(tmp_path, capsys):
+    assert call("recipe", "imagenet100_all", "--data-dir", image_folders(tmp_path / "photos", "ab", 1)) == 1
+    assert "is for 100 classes" in capsys.readouterr().err
+
+
 def test_swin_takes_our_place():
     assert written("--model", f"{SWIN}.ms_in22k")["model"] == f"{SWIN}.ms_in22k"
 

@@ -14,8 +14,11 @@ from onnxscript.rewriter.pattern import RewriteRule
 
 
 def _constant(value: Any) -> Any:
-    """The array of a value that is a constant or an expanded one, or else None."""
+    """The array of a value that is a constant, an expanded one or a product of those, or else None."""
     node = value.producer()
+    if node and node.op_type == "Mul":
+        first, second = map(_constant, node.inputs)
+        return None if first is None or second is None else first * second
     tensor = ir.convenience.get_const_tensor(node.inputs[0] if node and node.op_type == "Expand" else value)
     return None if tensor is None else tensor.numpy()
 

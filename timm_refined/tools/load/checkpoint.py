@@ -3,6 +3,7 @@
 import argparse
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,8 @@ def _notes(args: dict[str, Any]) -> list[str]:
 
 
 def _labels(args: dict[str, Any], num_classes: int, options: Options) -> Config:
+    if options.data_dir and isinstance(args.get("class_map"), dict):  # it says more than folders can
+        options = replace(options, data_dir=None)
     if options.data_dir and args.get("class_map") and not options.class_map:
         raise ValueError("its classes have the order of a class map, not of folders; give --class-map, not --data-dir")
     if given := given_labels(options, num_classes, args.get("train_split", "train")):

@@ -15,14 +15,14 @@ from timm.utils import unwrap_model
 from torch import nn
 from torch.nn.utils import prune
 
-from ...weights.layouts import dimensions_of, has_timms_layout
-from ...weights.read import WeightsError, read_weights
+from ...weights.layouts import Weights, dimensions_of, has_timms_layout
+from ...weights.read import read_weights
 from .checkpoint import create_with_weights, load_run, read_run
 from .config import INTERPOLATIONS, Config, as_notes, notes_of
 from .foreign import load_swin, transformers_config
 from .labels import given_labels, imagenet_labels, is_imagenet_head, saved_labels
 from .options import Options
-from .source import ModelSource, creation_args, find_source, read_json
+from .source import ModelSource, creation_args, find_source, loading, read_json
 
 _KEPT = ("architecture", "first_conv", "classifier", "license", "description")
 _TASKS = {"single_label_classification": None, "multi_label_classification": "multilabel", "regression": "regression"}
@@ -41,8 +41,10 @@ def _from_model(model: Any) -> Any:
     return model
 
 
-def _from_name(source: ModelSource) -> Any:
+def _from_name(source: ModelSource, options: Options) -> Any:
     """A registered name, or a folder or repository in timm's format."""
+    if options.base:
+        raise ValueError("it has a config of its own, so leave out --base")
     model: Any = timm.create_model(**creation_args(source), pretrained=True)
     cfg = model.pretrained_cfg
     # timm's own weights leave out ImageNet's names. Anyone's folder may bear the tag that it was fine-tuned from.
@@ -63,27 +65,24 @@ def _from_folder(source: ModelSource, options: Options, file: Path | None = None
         weights_cfg = PretrainedCfg(source="local-dir", file=source.location)
 
     if "architecture" not in config:
-        model = load_swin(read_weights(weights_cfg), source.location, transformers_config(source), options)
-    elif options.base:
-        raise ValueError("it has a config of its own, so leave out --base")
+        model = load_swin(
+            read_weights(weights_cfg), source.location, transformers_config(source), replace(options, model_kwargs=None)
+        )
     elif file:
         model = create_with_weights(creation_args(source), read_weights(weights_cfg), file)
     else:
-        model = _from_name(source)
+        model = _from_name(source, options)
     if "problem_type" in config:  # as transformers records the task
         notes = notes_of(model.pretrained_cfg) | {"task": _TASKS[config["problem_type"]]}
         model.pretrained_cfg["notes"] = as_notes(notes)
     return model
 
 
-def _from_file(path: Path, options: Options) -> Any:
-    weights = read_weights(PretrainedCfg(file=str(path)))
-    if run := read_run(path):
-        return load_run(run, weights, path, options)
+def _from_bare_weights(weights: Weights, path: Path, options: Options) -> Any:
     folder = ModelSource("local-dir", str(path.parent))
     config = read_json(folder)
     if config.get("model_type") == "swin" or ("architecture" in config and not options.base):
-        return _from_folder(folder, replace(options, model_kwargs=None), path)
+        return _from_folder(folder, options, path)
     if not options.base:
         return load_swin(weights, str(path), {}, options)
     create_args = creation_args(find_source(options.base))
@@ -98,8 +97,8 @@ def _preprocessing(model: Any, options: Options) -> Config:
     cfg, channels = model.pretrained_cfg, get_model_input_config(model)["input_size"][0]
     given = options.preprocessing(channels)
     # timm averages a mean of three colours for any other number of channels. That suits grey photos only.
-    unknown = [key for key in ("mean", "std") if channels != 1 and len((cfg | given)[key]) not in (1, channels)]
-    unknown = [key for key in unknown if key not in given]
+    unstated = [key for key in ("mean", "std") if key not in given]
+    unknown = [key for key in unstated if channels != 1 and len(cfg[key]) not in (1, channels)]
     config = resolve_input_data_config(model, dict.fromkeys(unknown, 1.0) | given, use_test_size=True)
     if config["interpolation"] not in INTERPOLATIONS:
         raise ValueError(
@@ -114,13 +113,10 @@ def _preprocessing(model: Any, options: Options) -> Config:
 
 def _labels(model: Any, options: Options) -> Config:
     labels = given_labels(options, model.num_classes) or saved_labels(model.pretrained_cfg, model.num_classes)
-    if labels or not model.num_classes:
-        return labels
     head = getattr(model.get_classifier(), "weight", None)
-    if head is not None and is_imagenet_head(head):
+    if not labels and isinstance(head, torch.Tensor) and is_imagenet_head(head):
         return imagenet_labels()
-    logging.getLogger("timm_refined").warning("the classes are numbers; --class-map or --data-dir names them")
-    return {}
+    return labels
 
 
 def complete_config(model: Any, options: Options) -> None:
@@ -143,29 +139,35 @@ def complete_config(model: Any, options: Options) -> None:
     }
 
 
+def _load(source: ModelSource, options: Options) -> Any:
+    if source.has_config:
+        model = _from_folder(source, options)
+    elif source.kind == "name":
+        model = _from_name(source, options)
+    else:
+        path = Path(source.location)
+        weights = read_weights(PretrainedCfg(file=str(path)))
+        if run := read_run(path):
+            model = load_run(run, weights, path, options)
+            options = replace(options, labels=None, class_map=None, data_dir=None)  # it has followed these
+        else:
+            model = _from_bare_weights(weights, path, options)
+    complete_config(model, options)
+    return model
+
+
 def load_model(model: str | Path | nn.Module, options: Options | None = None) -> Any:
     """A timm model in evaluation mode on the CPU, which the caller may change."""
     options = options or Options()
     if isinstance(model, nn.Module):
-        copied = _from_model(model)
-        complete_config(copied, options)
-        return copied.eval()
-    source = find_source(model)
-    if source.kind == "onnx":
-        raise ValueError(f"{source} is an export; name the model that it came from")
-    try:
-        if source.kind == "file":
-            loaded = _from_file(Path(source.location), options)
-        elif source.has_config:
-            loaded = _from_folder(source, replace(options, model_kwargs=None))
-        elif options.base:
-            raise ValueError("it has a config of its own, so leave out --base")
-        else:
-            loaded = _from_name(source)
+        loaded = _from_model(model)
         complete_config(loaded, options)
-    except WeightsError:
-        raise
-    except Exception as error:  # a name can lead to the registry, the Hub or anyone's config.json
-        cause = error if isinstance(error, ValueError | OSError | RuntimeError) else repr(error)
-        raise ValueError(f"cannot load the model {source.location}: {cause}") from error
+    else:
+        source = find_source(model)
+        if source.kind == "onnx":
+            raise ValueError(f"{source} is an export; name the model that it came from")
+        with loading(source):
+            loaded = _load(source, options)
+    if loaded.num_classes and not loaded.pretrained_cfg.get("label_names"):
+        logging.getLogger("timm_refined").warning("the classes are numbers; --class-map or --data-dir names them")
     return loaded.eval()

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,6 +67,18 @@ def find_source(name: str | Path) -> ModelSource:
     if path.suffix.lower() == ".onnx":
         return ModelSource("onnx", text)
     return ModelSource("file" if path.exists() or path.suffix in _WEIGHTS else "name", text)
+
+
+@contextmanager
+def loading(source: ModelSource) -> Iterator[None]:
+    """A name can lead to the registry, the Hub or anyone's config.json, so any error is one of the input."""
+    try:
+        yield
+    except WeightsError:
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, ValueError | OSError | RuntimeError) else repr(error)
+        raise ValueError(f"cannot load the model {source.location}: {cause}") from error
 
 
 def read_json(source: ModelSource, name: str = "config.json") -> dict[str, Any]:

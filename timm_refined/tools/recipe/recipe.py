@@ -14,21 +14,17 @@ from ...recipes import recipes
 from ...weights.read import weights_file
 from ..files import check_writable, write_whole
 from ..load.config import notes_of
-from ..load.source import creation_args, find_source
+from ..load.source import ModelSource, creation_args, find_source, loading
 from ..publish.folder import model_arguments
 from .photos import check_photos, find_photos, prepare_photos
 
 
-def _model_settings(name: str, recipe: dict[str, Any]) -> dict[str, Any]:
+def _model_settings(source: ModelSource, recipe: dict[str, Any]) -> dict[str, Any]:
     """The registered name, its arguments and its preprocessing, under train.py's keys."""
-    source = find_source(name)
     create_args = creation_args(source)
     if not source.has_config:  # a folder says all this itself
         create_args |= recipe.get("model_kwargs", {})
-    try:
-        model: Any = timm.create_model(**create_args, device="meta")
-    except TypeError as error:
-        raise ValueError(f"{name} does not take the arguments of this recipe: {error}") from error
+    model: Any = timm.create_model(**create_args, device="meta")
     data = resolve_input_data_config(model, {} if source.has_config else recipe | {"model_kwargs": None})
     channels, height, width = data["input_size"]
     arguments = model_arguments(model)
@@ -71,9 +67,13 @@ def write_recipe(
     text = recipes()[name]
     recipe = yaml.safe_load(text)
     if model or data_dir:
-        settings = _model_settings(model or recipe["model"], recipe)
+        source = find_source(model or recipe["model"])
+        with loading(source):
+            settings = _model_settings(source, recipe)
         if data_dir:
             photos = find_photos(data_dir)
+            if "class_map" in recipe and len(photos.class_map) != recipe["num_classes"]:
+                raise ValueError(f"{name} is for {recipe['num_classes']} classes; give a folder of just those")
             settings |= {
                 "data_dir": str((prepare or data_dir).absolute()),
                 "train_split": "train" if prepare else photos.train_name,
