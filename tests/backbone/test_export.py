@@ -10,11 +10,14 @@ from timm.utils.onnx import onnx_export
 from helpers import assert_close, command, kl, narrow, succeeded
 from timm_refined.tools.images import open_image
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::torch.jit.TracerWarning", "ignore::FutureWarning", "ignore::DeprecationWarning"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore::torch.jit.TracerWarning", "ignore::FutureWarning", "ignore::DeprecationWarning"
+    ),
+]
 SIZE = (72, 100)  # pads windows and clusters
-EXPORTERS = [pytest.param(False, id="torchscript"), pytest.param(True, id="dynamo", marks=pytest.mark.slow)]
+EXPORTERS = [pytest.param(False, id="torchscript"), pytest.param(True, id="dynamo")]
 
 
 @pytest.fixture
@@ -45,7 +48,6 @@ def test_an_untrained_model_with_one_head_exports(name, dynamo, tmp_path):
     assert_close(run_onnx(tmp_path / "model.onnx", x), model(x), 1e-3)
 
 
-@pytest.mark.slow
 def test_the_dynamo_exporter_refuses_a_dynamic_size(name, tmp_path):
     model = narrow(name, img_size=32, depths=(1,))
     with pytest.raises(torch.onnx.OnnxExporterError, match="inferred a static shape of 32"):
@@ -61,7 +63,6 @@ def test_a_traced_onnx_graph_refuses_a_size_that_it_cannot_follow(model, tmp_pat
             run_onnx(tmp_path / "model.onnx", torch.randn(2, 3, *size))
 
 
-@pytest.mark.slow
 def test_onnx_export_py_with_the_inherited_weights(name, scripts, hub, data, tmp_path):
     succeeded(command("run", scripts / "onnx_export.py", tmp_path / "model.onnx", "--model", name))
     model = timm.create_model(name, pretrained=True).eval()
@@ -78,7 +79,6 @@ def test_a_trace_refuses_another_size(model):
         traced(torch.randn(2, 3, *SIZE[::-1]))
 
 
-@pytest.mark.slow
 def test_torch_export_with_a_dynamic_batch(model):
     x = torch.randn(5, 3, *SIZE, dtype=torch.float64)
     program = torch.export.export(model.double(), (x[:2],), dynamic_shapes=({0: torch.export.Dim("batch")},)).module()
@@ -87,14 +87,12 @@ def test_torch_export_with_a_dynamic_batch(model):
         program(x.transpose(2, 3))
 
 
-@pytest.mark.slow
 def test_torch_compile_in_one_graph(model):
     x = torch.randn(2, 3, *SIZE)
     with torch.no_grad():
         assert kl(model(x), torch.compile(model, fullgraph=True)(x)) < 1e-4
 
 
-@pytest.mark.slow
 def test_torch_compile_trains_and_follows_a_new_size(name):
     model = narrow(name, depths=(2, 2), strict_img_size=False).double()
     torch.compiler.reset()

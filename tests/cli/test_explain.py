@@ -8,6 +8,7 @@ from helpers import TINY, call, full_disk, narrow
 
 
 @pytest.mark.parametrize("name", TINY)
+@pytest.mark.slow
 def test_the_figure_holds_the_prediction_as_text(name, image, tmp_path, capsys):
     labels = {"label_names": [rf"$\nothing{index}$" for index in range(10)]}  # an error if matplotlib took it for maths
     save_for_hf(narrow(name, in_chans=1), tmp_path / "model", labels, safe_serialization=True)

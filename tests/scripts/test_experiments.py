@@ -21,9 +21,9 @@ def swin(monkeypatch):
     """Every model that a script builds is small, and `pretrained=True` converts this Swin."""
     weights, create = narrow(SWIN, **SMALL, num_classes=1000).state_dict(), timm.create_model
 
-    def small(name, pretrained=False, **kwargs):
+    def small(model_name, pretrained=False, **kwargs):
         defaults = {"pretrained_cfg_overlay": {"state_dict": weights}} if pretrained else {}
-        return create(name, pretrained, **SMALL | defaults | {"out_indices": (0,)} | kwargs)
+        return create(model_name, pretrained, **SMALL | defaults | {"out_indices": (0,)} | kwargs)
 
     monkeypatch.setattr(timm, "create_model", small)
     return weights

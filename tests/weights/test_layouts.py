@@ -24,7 +24,7 @@ def test_the_outputs_are_the_sources(library, prefix, tmp_path):
     assert_close(load("winter_vit_tiny", file=tmp_path / "lightning.ckpt", **OFF).double()(x), swin.double()(x), 1e-10)
 
 
-@pytest.mark.parametrize("route", ["list", "hook", "fx", "getter"])
+@pytest.mark.parametrize("route", ["list", "hook", pytest.param("fx", marks=pytest.mark.slow), "getter"])
 @pytest.mark.parametrize("indices", [(0, 1, 2, 3), (0, 1)], ids=str)
 @pytest.mark.parametrize("name", [SWIN, *TINY])
 def test_a_feature_extractors_weights_load_into_one(name, route, indices):

@@ -160,11 +160,11 @@ def test_a_folder_that_transformers_fine_tuned_brings_its_task_and_names(image, 
     publish(run(tmp_path / "run")[1], tmp_path / "ours", labels=["a", "b", "c"])
     tuned = transformers.AutoModelForImageClassification.from_pretrained(
         tmp_path / "ours",
-        label_names=["x", "y"],
         num_labels=2,
         problem_type="multi_label_classification",
         ignore_mismatched_sizes=True,
     )
+    tuned.config.label_names = ["x", "y"]
     tuned.save_pretrained(tmp_path / "tuned")
     x = timm.data.create_transform(32, crop_pct=0.9, interpolation="bicubic")(photo())
     expected = dict(zip("xy", tuned.eval()(x[None]).logits[0].sigmoid().tolist(), strict=True))

@@ -179,7 +179,7 @@ def test_a_model_from_the_users_own_loop_is_published_and_left_as_it_is(out):
     before = copy.deepcopy(model)
     with pytest.raises(ValueError, match="--mean and --std of the 13 channels"):
         publish(model, out)
-    publish(torch.nn.DataParallel(model), out, labels=["a", "b", "c"], mean=torch.arange(13.0), std=[2])
+    publish(torch.nn.DataParallel(model), out, labels=["a", "b", "c"], mean=torch.arange(13.0)[:, None, None], std=2)
     assert (model.training, model.pretrained_cfg) == (True, before.pretrained_cfg)
     assert_same_weights(from_folder(out), before)
     cfg = from_folder(out).pretrained_cfg

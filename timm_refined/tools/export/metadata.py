@@ -27,9 +27,11 @@ def decode(metadata: Mapping[str, str], name: str) -> Config:
         )
     except (KeyError, ValueError) as error:
         raise ValueError(f"{name} has damaged metadata: {error!r}") from error
-    notes = {"input_img_mode": image_mode, "transparency": transparency, "multilabel_threshold": threshold}
-    if threshold is not None:
-        notes["task"] = "multilabel"
-    elif activation == "none":
-        notes["task"] = "regression"
+    task = {"sigmoid": "multilabel", "none": "regression"}.get(activation)
+    notes = {
+        "task": task,
+        "multilabel_threshold": threshold,
+        "input_img_mode": image_mode,
+        "transparency": transparency,
+    }
     return cfg | {"label_names": labels, "num_classes": len(labels), "notes": as_notes(notes)}

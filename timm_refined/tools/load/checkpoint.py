@@ -71,7 +71,7 @@ def _notes(args: dict[str, Any]) -> list[str]:
         raise ValueError("a run with --naflex-loader is not supported")
     notes: dict[str, Any] = {"transparency": "ignored"}  # train.py drops the alpha channel
     if args.get("task") == "multilabel":
-        notes |= {"task": "multilabel", "multilabel_threshold": args.get("multilabel_threshold")}
+        notes |= {"task": "multilabel", "multilabel_threshold": args.get("multilabel_threshold", 0.5)}
     if not str(args.get("dataset")).lower().startswith("torch/"):  # torchvision's data sets ignore the mode
         notes["input_img_mode"] = args.get("input_img_mode")
     return as_notes(notes)

@@ -40,8 +40,8 @@ def activation(cfg: Config) -> str:
 
 def threshold(cfg: Config) -> float | None:
     """The probability from which a multi-label run counted a label as present."""
-    notes = notes_of(cfg)
-    return float(notes.get("multilabel_threshold", 0.5)) if notes.get("task") == "multilabel" else None
+    value = notes_of(cfg).get("multilabel_threshold")
+    return float(value) if value and activation(cfg) == "sigmoid" else None
 
 
 def image_mode(cfg: Config) -> str:

@@ -65,9 +65,8 @@ def _from_folder(source: ModelSource, options: Options, file: Path | None = None
         weights_cfg = PretrainedCfg(source="local-dir", file=source.location)
 
     if "architecture" not in config:
-        model = load_swin(
-            read_weights(weights_cfg), source.location, transformers_config(source), replace(options, model_kwargs=None)
-        )
+        options = replace(options, model_kwargs=None)  # those are for weights without a config
+        model = load_swin(read_weights(weights_cfg), source.location, transformers_config(source), options)
     elif file:
         model = create_with_weights(creation_args(source), read_weights(weights_cfg), file)
     else:

@@ -5,6 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
+
+def _floats(values: Any) -> tuple[float, ...]:
+    """From a number, a list, an array or a tensor."""
+    return tuple(torch.as_tensor(values, dtype=torch.float64).flatten().tolist())
+
 
 @dataclass(frozen=True)
 class Options:
@@ -34,8 +41,8 @@ class Options:
         """Those that were given, under the keys of timm's config."""
         values = {
             "input_size": (channels, *self.size) if self.size else None,
-            "mean": None if self.mean is None else tuple(map(float, self.mean)),
-            "std": None if self.std is None else tuple(map(float, self.std)),
+            "mean": None if self.mean is None else _floats(self.mean),
+            "std": None if self.std is None else _floats(self.std),
             "crop_pct": self.crop_pct,
             "interpolation": self.interpolation,
         }

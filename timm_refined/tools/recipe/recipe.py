@@ -12,7 +12,7 @@ from timm.models import PretrainedCfg
 from ...models.variants import variant_of
 from ...recipes import recipes
 from ...weights.read import weights_file
-from ..files import check_writable, write_whole
+from ..files import write_whole
 from ..load.config import notes_of
 from ..load.source import ModelSource, creation_args, find_source, loading
 from ..publish.folder import model_arguments
@@ -82,10 +82,8 @@ def write_recipe(
                 "class_map": photos.class_map,
             }
         text = _as_text(name, settings)
-    if out:
-        check_writable(out.parent)
-        if out.is_file() and out.read_bytes() not in (text.encode(), b""):
-            raise ValueError(f"{out} holds something else, perhaps your edits; delete it, or choose another name")
+    if out and out.is_file() and out.read_bytes() not in (text.encode(), b""):
+        raise ValueError(f"{out} holds something else, perhaps your edits; delete it, or choose another name")
     if data_dir and prepare:
         prepare_photos(photos, data_dir, prepare)
     elif data_dir:
