@@ -12,7 +12,7 @@ SMALL = {"embed_dim": 64, "depths": (2, 2), "num_heads": (2, 4), "window_size": 
 BLOCK = "layers.0.blocks.1"
 PARTS = {
     "refined_tiny": ["cbam.channel_gate", "cbam.spatial_gate"],
-    "winter_vit_conv_tiny": ["attn.gate", "hlsa", "local"],
+    "winter_vit_conv_tiny": ["attn.gate", "hlsa.proj", "local"],
 }
 RATES = {"adamw": 2e-3, "lamb": 5e-3, "lars": 1.0, "muon": 5e-3}
 
@@ -56,7 +56,7 @@ def test_under_an_optimiser(name, optimiser, x):
 @pytest.mark.slow
 @pytest.mark.parametrize("dora", [False, True])
 @pytest.mark.parametrize(
-    ("name", "target", "part"), [("refined_tiny", "fc2", "cbam.channel_gate"), ("winter_vit_tiny", "qkv", "hlsa")]
+    ("name", "target", "part"), [("refined_tiny", "fc2", "cbam.channel_gate"), ("winter_vit_tiny", "qkv", "hlsa.proj")]
 )
 def test_under_lora_and_dora(name, target, part, dora, x):
     import peft
