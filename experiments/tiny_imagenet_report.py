@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 from statistics import mean
 
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from tiny_imagenet_results import (
     Comparison,
@@ -78,10 +78,9 @@ def trials(runs: list[Run]) -> str:
     return markdown(["Trial", "Rate", "Recipe", "Data", "Top-1 on the held-out photos"], lines)
 
 
-def plot(rows: Rows, against: str) -> Figure:
+def plot_experiment(band: SubFigure, rows: Rows, against: str) -> None:
     rows = in_order(rows)
-    figure = Figure(figsize=(12, 4.5), layout="constrained")
-    curves, gains = figure.subplots(1, 2)
+    curves, gains = band.subplots(1, 2)
     for place, (row, seeds) in enumerate(rows.items()):
         is_users = " " not in row and row not in COLOURS
         colour = COLOURS.get(row, "#000000" if is_users else "#999999")
@@ -100,6 +99,16 @@ def plot(rows: Rows, against: str) -> Figure:
     gains.invert_yaxis()
     for axes in (curves, gains):
         axes.spines[["top", "right"]].set_visible(False)
+
+
+def plot(titled: dict[str, Rows], against: str) -> Figure:
+    """One band for each experiment, with the longest on top."""
+    titles = sorted(titled, key=lambda title: titled[title][against][0].budget, reverse=True)
+    figure = Figure(figsize=(12, 3.8 * len(titles)), layout="constrained")
+    bands = figure.subfigures(len(titles), squeeze=False)
+    for band, title in zip(bands.flat, titles, strict=True):
+        band.suptitle(title, fontweight="bold")
+        plot_experiment(band, titled[title], against)
     return figure
 
 
@@ -108,17 +117,17 @@ def is_trial(run: Run) -> bool:
 
 
 def report(runs: list[Run], picture: Path, against: str = "Swin") -> None:
-    """Print a table for each experiment, and draw the longest one that has the row `against`."""
+    """Print a table for each experiment, and draw those that have the row `against`."""
     tried = [run for run in runs if is_trial(run)]
     if tried:
         print(trials(tried), end="\n\n")
     grouped = experiments([run for run in runs if not is_trial(run)])
-    for (data, recipe), rows in grouped.items():
-        print(f"Data: {data}. Recipe: {recipe}.\n\n{table(rows, against)}\n")
-    comparable = [rows for rows in grouped.values() if against in rows]
+    titled = {f"Data: {data}. Recipe: {recipe}.": rows for (data, recipe), rows in grouped.items()}
+    for title, rows in titled.items():
+        print(f"{title}\n\n{table(rows, against)}\n")
+    comparable = {title: rows for title, rows in titled.items() if against in rows}
     if comparable:
-        longest = max(comparable, key=lambda rows: rows[against][0].budget)
-        plot(longest, against).savefig(picture, dpi=90)
+        plot(comparable, against).savefig(picture, dpi=90)
 
 
 def main() -> None:

@@ -121,6 +121,20 @@ def test_unlike_runs_are_never_compared(script, table, results, tmp_path, other)
     assert (header[-1], mine[0], mine[-1]) == ("Mean", "mine", "60.5")
 
 
+def test_each_experiment_is_drawn_apart_and_the_longest_first(script, results, tmp_path, monkeypatch):
+    report, figures = script("tiny_imagenet_report"), []
+    monkeypatch.setattr(report.Figure, "savefig", lambda figure, *args, **kwargs: figures.append(figure))
+    results({"Swin": (1, [29]), "Refined": (1, [30])})
+    runs = report.read_runs(results({"Swin": (1, [50]), "mine": (1, [60])}, data="3 classes"))
+    report.report([*runs, runs[0]._replace(recipe="long", budget=40)], tmp_path / "a.png")
+    drawn = [(band.get_suptitle(), [bar.get_width() for bar in band.axes[1].patches]) for band in figures[0].subfigs]
+    assert drawn == [
+        ("Data: d. Recipe: long.", [0]),
+        ("Data: d. Recipe: r.", [0, 1]),
+        ("Data: 3 classes. Recipe: r.", [0, 10]),
+    ]
+
+
 def test_seeds_at_another_rate_are_another_row(script, results):
     module = script("tiny_imagenet_results")
     results({"mine": (1, [29])})
