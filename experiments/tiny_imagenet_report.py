@@ -81,6 +81,7 @@ def trials(runs: list[Run]) -> str:
 def plot_experiment(band: SubFigure, rows: Rows, against: str) -> None:
     rows = in_order(rows)
     curves, gains = band.subplots(1, 2)
+    gains.use_sticky_edges = False  # or a dot at zero is cut in half
     for place, (row, seeds) in enumerate(rows.items()):
         is_users = " " not in row and row not in COLOURS
         colour = COLOURS.get(row, "#000000" if is_users else "#999999")
@@ -95,7 +96,6 @@ def plot_experiment(band: SubFigure, rows: Rows, against: str) -> None:
     gains.axvline(0, color="black", linewidth=0.8)
     gains.set_yticks(range(len(rows)), rows)
     gains.set(xlabel=f"Points of top-1 over the mean of {against}", title="Last epoch: the mean, and a dot a seed")
-    gains.use_sticky_edges = False  # or a dot at zero is cut in half
     gains.invert_yaxis()
     for axes in (curves, gains):
         axes.spines[["top", "right"]].set_visible(False)
