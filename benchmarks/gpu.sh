@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The GPU tests and the benchmark, with what matters most first. It needs pytest and no network, and ends within ten
-# minutes: a step that is still running after nine and a half is stopped, and the script fails.
+# The GPU tests and the benchmark, with what matters most first. It needs pytest-xdist and no network, and ends within
+# ten minutes: a step that is still running after nine and a half is stopped, and the script fails.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 export HF_HUB_OFFLINE=1 PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
@@ -20,8 +20,8 @@ step() {
 }
 swin=swin_tiny_patch4_window7_224
 models=("$swin" refined_tiny winter_vit_tiny winter_vit_conv_tiny)
-speed=(python benchmarks/speed.py --devices cuda --sizes 224 --drop-path 0.1 --no-memory)
-tests=(python -m pytest -q -m gpu tests/backbone/test_training.py)
+speed=(python benchmarks/speed.py --devices cuda --sizes 224 --drop-path 0.1 --rounds 30 --no-memory)
+tests=(python -m pytest -q -n 4 -m gpu tests/backbone/test_training.py)
 
 step "${tests[@]}" -k "not compiled"
 
@@ -33,19 +33,16 @@ step "${eager[@]}" --dtypes float16 --cases training-16 training-256 --models "$
     "refined_tiny unfused" "refined_tiny fused" "winter_vit_tiny unfused" "winter_vit_tiny fused"
 step "${eager[@]}" --dtypes bfloat16 --models "${models[@]}" --cases training-256 inference-256
 
-# Compiling in turn would take too long. Side by side, the models fill torch's cache, from which the timed run loads.
-compiled() {
-    local mode=$1 model case
-    shift
-    for model in "${models[@]:0:3}"; do
-        for case in "$@"; do
-            step "${speed[@]}" --dtypes float16 --modes "$mode" --models "$model" --cases "$case" --rounds 2 >/dev/null 2>&1 &
-        done
-    done
-    wait
-    step "${speed[@]}" --dtypes float16 --modes "$mode" --models "${models[@]:0:3}" --cases "$@"
-}
+# Compiling in turn would take too long. Side by side, the models fill torch's cache, from which the timed runs load.
+compiled=("${speed[@]}" --dtypes float16)
+for model in "${models[@]:0:3}"; do
+    warm_up=(step "${compiled[@]}" --models "$model" --rounds 2)
+    "${warm_up[@]}" --modes reduce-overhead --cases training-16 >/dev/null 2>&1 &
+    "${warm_up[@]}" --modes reduce-overhead --cases inference-1 >/dev/null 2>&1 &
+    "${warm_up[@]}" --modes compiled --cases training-256 >/dev/null 2>&1 &
+done
 step "${tests[@]}" -k compiled
-compiled reduce-overhead training-16 inference-1
-compiled compiled training-256
+wait
+step "${compiled[@]}" --models "${models[@]:0:3}" --modes reduce-overhead --cases training-16 inference-1
+step "${compiled[@]}" --models "${models[@]:0:3}" --modes compiled --cases training-256
 exit $status

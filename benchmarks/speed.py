@@ -95,7 +95,7 @@ def row(names: list[str], case: Case, rounds: int, memory: bool) -> str:
     peaks = [peak_memory(case.device, prepare, name, case) for name in names] if memory and case.mode == "eager" else []
     torch.compiler.reset()
     swin, *others = seconds({name: prepare(name, case) for name in names}, rounds).values()
-    cells = [f"{1000 * statistics.median(swin):.0f} ms", *(ratio(swin, own) for own in others)]
+    cells = [f"{1000 * statistics.median(swin):.1f} ms", *(ratio(swin, own) for own in others)]
     for index, peak in enumerate(peaks):
         cells[index] += f", {peak}"
     return f"| {case.device} {case.dtype} {case.mode} | {case.size} | {case.task} | {' | '.join(cells)} |"

@@ -19,7 +19,7 @@ def test_speed():
     argv = [sys.executable, BENCHMARKS / "speed.py", *flags, "--rounds", "2", *SMALL]
     row = succeeded(subprocess.run(argv, capture_output=True, text=True)).stdout.splitlines()[-1]
     assert re.fullmatch(
-        rf"\| cpu float32 eager \| 32 \| training-2 \| \d+ ms, [1-9]\d* MB (\| {RATIO}, \d+ MB ){{4}}\|", row
+        rf"\| cpu float32 eager \| 32 \| training-2 \| \d+\.\d ms, [1-9]\d* MB (\| {RATIO}, \d+ MB ){{4}}\|", row
     )
 
 
