@@ -61,11 +61,9 @@ def table(rows: Rows, against: str = "Swin") -> str:
         run, scores = seeds[0], finals(seeds)
         cells = [row, f"{run.parameters:,}", f"{run.gmacs:.4f}", f"{time_over_swin(seeds, len(run.top1)):.2f}"]
         cells += [", ".join(f"{score:.1f}" for score in scores), f"{mean(scores):.1f}"]
-        if row == against:
-            cells += ["", "", ""]
-        elif against in rows:
+        if against in rows:
             time = time_to_reach(seeds, mean(finals(rows[against])))
-            cells += gain_cells(compare(rows, row, against))
+            cells += ["", ""] if row == against else gain_cells(compare(rows, row, against))
             cells += ["never" if time is None else f"{time:.2f}"]
         lines.append(cells)
     return markdown(header, lines)

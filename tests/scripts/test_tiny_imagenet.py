@@ -100,7 +100,7 @@ def test_the_control_gets_the_time_of_the_slowest_model(module, results):
 def test_the_table_gives_the_gain_its_test_and_the_time_to_swins_score(script, table, results, tmp_path):
     path = results({"Refined": (1.2, [32, 36]), "Swin": (1, [29, 30, 31]), "once": (1, [20])})
     _, swin, refined, once = table(script("tiny_imagenet_report"), path, tmp_path / "a.png")
-    assert swin[3:] == ["1.00", "29.0, 30.0, 31.0", "30.0", "", "", ""]
+    assert swin[3:] == ["1.00", "29.0, 30.0, 31.0", "30.0", "", "", "1.00"]
     # The error is sqrt((2 + 8) / 3 * (1 / 2 + 1 / 3)), so t is 2.4 with 3 degrees of freedom. 34 * 9 / 10 reaches 30.
     assert refined[3:] == ["1.20", "32.0, 36.0", "34.0", "+4.0 ± 1.7", "0.096", "1.08"]
     assert once[6:] == ["-10.0", "no test", "never"]
