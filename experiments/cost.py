@@ -29,27 +29,27 @@ def gmacs(model: nn.Module, shape: tuple[int, int, int]) -> float:
     return count.get_total_flops() / 2e9
 
 
-def step_time_ratio(
-    model: nn.Module, reference: nn.Module, shape: tuple[int, ...], device: str, rounds: int = 30
-) -> float:
-    """The time of a training step over the reference's. They take turns, since a machine's speed drifts over a run."""
-    images, clock = torch.randn(shape, device=device), time.process_time if device == "cpu" else time.perf_counter
-    optimisers = {each: torch.optim.AdamW(each.to(device).train().parameters()) for each in (model, reference)}
+def step_time_ratio(model: nn.Module, reference: nn.Module, shape: tuple[int, ...], rounds: int = 30) -> float:
+    """The time of a training step over the reference's. They take turns, since a machine's speed drifts over a run.
+
+    It is taken on the CPU wherever a run trained, so that the times in one table are of one kind.
+    """
+    images = torch.randn(shape)
+    optimisers = {each: torch.optim.AdamW(each.train().parameters()) for each in (model, reference)}
 
     def step(network: nn.Module) -> float:
-        start = clock()
+        start = time.process_time()
         optimisers[network].zero_grad()
         loss = network(images).square().mean()
         loss.backward()
         optimisers[network].step()
-        loss.item()  # waits for a GPU
-        return clock() - start
+        return time.process_time() - start
 
     return statistics.median([step(model) / step(reference) for _ in range(2 + rounds)][2:])
 
 
 def processor(device: str) -> str:
-    """What a time was measured on. Virtual machines give many processors one name, so the numbers are added."""
+    """What a run trained on. Virtual machines give many processors one name, so the numbers are added."""
     if device.startswith("cuda"):
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""

@@ -84,6 +84,8 @@ def machine_settings(args: argparse.Namespace) -> dict:
         settings |= {"amp": True, "amp_dtype": "bfloat16"}
     if args.compile:  # a last batch of another size would be compiled anew
         settings |= {"torchcompile": "inductor", "validation_batch_size": 50}
+    if args.compile and args.device.startswith("cuda"):  # models this narrow would wait on launches
+        settings["torchcompile_mode"] = "reduce-overhead"
     return settings
 
 
@@ -111,7 +113,7 @@ def run(args: argparse.Namespace, row: str, seed: int, config: dict, data: str, 
     step = 1.0
     if config["model"] != SWIN:
         swin = timm.create_model(SWIN, **arguments, **RECIPE["model_kwargs"])
-        step = round(step_time_ratio(model, swin, (config["batch_size"], *shape), args.device), 3)
+        step = round(step_time_ratio(model, swin, (config["batch_size"], *shape)), 3)
     hardware = [
         processor(args.device),
         *(["bfloat16"] if args.bfloat16 else []),
