@@ -89,8 +89,8 @@ def plot_experiment(band: SubFigure, rows: Rows, against: str) -> None:
         differences = [score - mean(finals(rows[against])) for score in finals(seeds)]
         gains.barh(place, mean(differences), 0.6, color=colour, alpha=0.35)
         gains.plot(differences, [place] * len(seeds), "o", color=colour, markersize=5)
-    curves.set(xlabel="Epoch", ylabel="Top-1 (%)", title="Mean of the seeds")
-    curves.legend(loc="lower right", frameon=False)
+    curves.set(xlabel="Epoch", ylabel="Top-1 (%)", ylim=(0, None), title="Mean of the seeds")
+    curves.legend(loc="lower right", frameon=False, fontsize="small", labelspacing=0.3)
     gains.axvline(0, color="black", linewidth=0.8)
     gains.set_yticks(range(len(rows)), rows)
     gains.set(xlabel=f"Points of top-1 over the mean of {against}", title="Last epoch: the mean, and a dot a seed")
@@ -102,7 +102,7 @@ def plot_experiment(band: SubFigure, rows: Rows, against: str) -> None:
 def plot(titled: dict[str, Rows], against: str) -> Figure:
     """One band for each experiment, with the longest on top."""
     titles = sorted(titled, key=lambda title: titled[title][against][0].budget, reverse=True)
-    figure = Figure(figsize=(12, 3.8 * len(titles)), layout="constrained")
+    figure = Figure(figsize=(12, 4.2 * len(titles)), layout="constrained")
     bands = figure.subfigures(len(titles), squeeze=False)
     for band, title in zip(bands.flat, titles, strict=True):
         band.suptitle(title, fontweight="bold")
