@@ -18,12 +18,12 @@ from .variants import variant_of
 
 DEFAULT_GEOMETRY: dict[str, Any] = {"img_size": 224, "patch_size": 4, "window_size": 7, "always_partition": False}
 _BUILDER_ARGS = {*signature(build_model_with_cfg).parameters, "features_only", "feature_cls", "pruned"}
+TRUNK = {"first_conv": "patch_embed.proj", "classifier": "head.fc", "fixed_input_size": False}
 
 
 def _cfg(hf_hub_id: str, license: str = "mit") -> dict[str, Any]:
     """The preprocessing is that of timm's Swin, whose remaining values are PretrainedCfg's defaults."""
-    shared = {"crop_pct": 0.9, "pool_size": (7, 7), "first_conv": "patch_embed.proj", "classifier": "head.fc"}
-    return shared | {"fixed_input_size": False, "hf_hub_id": hf_hub_id, "license": license}
+    return TRUNK | {"crop_pct": 0.9, "pool_size": (7, 7), "hf_hub_id": hf_hub_id, "license": license}
 
 
 SWIN_TINY = _cfg("microsoft/swin-tiny-patch4-window7-224@d00d478bfaf1f417d34a1186673ad4b4be264c51", "apache-2.0")

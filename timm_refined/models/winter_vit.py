@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..layers import EHSA, HLSA, Shortcut
 from ..layers.checks import Builder, check_count, check_layer, check_switches
 from .block import WindowBlock, attention_args
-from .build import SWIN_TINY, SWIN_TINY_22K, build
+from .build import SWIN_TINY, SWIN_TINY_22K, TRUNK, build
 from .trunk import Trunk
 
 
@@ -105,6 +105,7 @@ default_cfgs = generate_default_cfgs(
         "winter_vit_tiny.swin_in22k_ft_in1k": SWIN_TINY_22K,
         "winter_vit_conv_tiny.swin_in1k": SWIN_TINY,
         "winter_vit_conv_tiny.swin_in22k_ft_in1k": SWIN_TINY_22K,
+        "winter_vit_conv_nano": TRUNK | {"input_size": (3, 64, 64), "crop_pct": 1.0, "pool_size": (4, 4)},
     }
 )
 
@@ -121,3 +122,11 @@ def winter_vit_conv_tiny(pretrained: bool = False, **kwargs: Any) -> WinterViT:
     """`winter_vit_tiny` with the local convolution, which is ours and not the paper's."""
     defaults = {"depths": (2, 2, 6, 2), "drop_path_rate": 0.2, "local_conv": True}
     return build(WinterViT, "winter_vit_conv_tiny", pretrained, **defaults | kwargs)
+
+
+@register_model
+def winter_vit_conv_nano(pretrained: bool = False, **kwargs: Any) -> WinterViT:
+    """A narrow `winter_vit_conv_tiny` for 64 px, to be trained from scratch. It has no pretrained weights."""
+    size = {"embed_dim": 32, "depths": (2, 2, 2), "num_heads": (2, 4, 8), "window_size": 4, "img_size": 64}
+    defaults = size | {"drop_path_rate": 0.0, "local_conv": True}
+    return build(WinterViT, "winter_vit_conv_nano", pretrained, **defaults | kwargs)
