@@ -79,20 +79,11 @@ def test_attention_within_clusters_matches_the_equation(size, area):
     assert_close(layer(x), torch.stack([literal.cluster_attention(layer, image, 3, area) for image in x]))
 
 
-class TorchFunctionLog(torch.overrides.TorchFunctionMode):
-    names = ()
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        self.names += (function.__name__,)
-        return function(*args, **kwargs or {})
-
-
-def test_no_tensor_is_filled_with_zeros_and_no_unset_value_is_read(request):
-    x = torch.randn(2, 28, 28, 8)
-    with TorchFunctionLog() as log:
-        expected = balanced_clusters(x, 49)
-    assert [name for name in log.names if "zeros" in name] == []
-    assert "baddbmm_" in log.names
+def test_no_unset_value_is_read_where_beta_0_reads_its_tensor(request, monkeypatch):
+    """As on Apple's GPUs."""
+    x = torch.randn(2, 28, 28, 8, dtype=torch.float64)
+    expected = balanced_clusters(x, 49)
+    monkeypatch.setattr(torch.Tensor, "baddbmm_", lambda out, a, b, beta=1: out.copy_(beta * out + a @ b))
     request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     torch.use_deterministic_algorithms(True)  # with which torch fills every new tensor with NaN
     assert_close(balanced_clusters(x, 49), expected, 0)

@@ -8,6 +8,7 @@ from timm.layers import use_fused_attn
 from torch import Tensor, nn
 
 from . import groups
+from .export_guard import is_exporting
 
 
 def split_heads(qkv: Tensor, num_heads: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -16,11 +17,27 @@ def split_heads(qkv: Tensor, num_heads: int) -> tuple[Tensor, Tensor, Tensor]:
     return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
 
 
+def _is_past(count: int, limit: int) -> bool:
+    """Never in an exported graph, whose batch has to stay free."""
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this bare condition)
+        if is_exporting() or torch.jit.is_tracing():
+            return False
+    return count > limit
+
+
 @torch.fx.wrap
 def fused_attention(q: Tensor, k: Tensor, v: Tensor, real: Tensor | None, dropout: float) -> Tensor:
     """torch's kernel, over the keys where `real` (groups, N) is True."""
+    max_groups = 65_535  # CUDA's kernels lay the groups along an axis of their grid, which is no longer than this
     mask = None if real is None else real[:, None, None]
-    return F.scaled_dot_product_attention(q, k, v, mask, dropout)
+    if not _is_past(q.shape[0], max_groups):
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout)
+    parts = []
+    for start in range(0, q.shape[0], max_groups):
+        end = start + max_groups
+        part_mask = None if mask is None else mask[start:end]
+        parts.append(F.scaled_dot_product_attention(q[start:end], k[start:end], v[start:end], part_mask, dropout))
+    return torch.cat(parts)
 
 
 class PlainAttention(nn.Module):

@@ -33,8 +33,9 @@ def _unit_length(x: Tensor) -> Tensor:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b, for an `a` of few rows, in their own precision: autocast leaves alone an operation that works in place."""
-    out = torch.empty_like(b[:, : a.shape[1]], memory_format=torch.contiguous_format)
-    return out.baddbmm_(a, b, beta=0)  # with beta=0, what `out` held is not read
+    # Zeros, because on Apple's GPUs even beta=0 reads what `out` holds.
+    out = torch.zeros_like(b[:, : a.shape[1]], memory_format=torch.contiguous_format)
+    return out.baddbmm_(a, b, beta=0)
 
 
 def first_half_and_rest(groups: Tensor, real: Tensor | None) -> Tensor:

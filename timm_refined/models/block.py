@@ -1,5 +1,6 @@
 """Swin's block at any image size."""
 
+from inspect import signature
 from typing import Any
 
 import torch
@@ -24,6 +25,16 @@ def attention_args(attn: WindowAttention) -> dict[str, Any]:
     }
 
 
+def _check_ehsa_layer(attn: nn.Module) -> None:
+    if not isinstance(attn, WindowAttention):
+        raise TypeError("ehsa_layer must make a subclass of EHSA or of timm's WindowAttention.")
+    try:
+        signature(attn.forward).bind("x", "mask", "real")
+    except TypeError as error:
+        message = "The forward of an ehsa_layer must take x, mask and real. For Swin's own attention, pass ehsa=False."
+        raise TypeError(message) from error
+
+
 class WindowBlock(SwinTransformerBlock):
     """Swin's W-MSA or SW-MSA block. Takes the arguments of timm's block, and the models' own."""
 
@@ -41,8 +52,7 @@ class WindowBlock(SwinTransformerBlock):
         self.ehsa = bool(ehsa)
         if ehsa:
             self.attn: Any = ehsa_layer(window_size=self.window_size, **attention_args(self.attn))
-            if not isinstance(self.attn, WindowAttention):
-                raise TypeError("ehsa_layer must make a subclass of EHSA or of timm's WindowAttention.")
+            _check_ehsa_layer(self.attn)
         norm_layer = kwargs.get("norm_layer", nn.LayerNorm)
         self.local = LocalConv(self.dim, norm_layer, **get_device_dtype(self)) if local_conv else None
 
