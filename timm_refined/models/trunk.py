@@ -10,8 +10,17 @@ from torch import nn
 from ..layers.checks import Builder
 from ..layers.patch_embed import CheckedPatchEmbed
 from ..weights.parts import custom_keys, custom_layers
+from .limits import check_limits
 
 _NO_DECAY = (".attn.gate_weight", ".attn.gate_bias", ".attn.norm_weight", ".skip")
+
+
+def forget_head(cfg: dict[str, Any]) -> None:
+    """Take the class names and the task out of a model's `pretrained_cfg`."""
+    cfg.pop("label_names", None)
+    cfg.pop("label_descriptions", None)
+    if cfg.get("notes"):
+        cfg["notes"] = [note for note in cfg["notes"] if not str(note).startswith(("task=", "multilabel_threshold="))]
 
 
 class Trunk(SwinTransformer):
@@ -48,6 +57,7 @@ class Trunk(SwinTransformer):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
+        check_limits(locals())
         num_stages = len(depths)
         shared: dict[str, Any] = {"norm_layer": norm_layer, "device": device, "dtype": dtype}
         # timm's Swin has no argument for the class of its blocks, so it builds empty stages, which are filled here.
@@ -117,6 +127,11 @@ class Trunk(SwinTransformer):
         cfg = getattr(self, "pretrained_cfg", None)
         if cfg and img_size is not None:
             cfg["input_size"] = (cfg["input_size"][0], *self.patch_embed.img_size)  # type: ignore[misc]
+
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        """Swin's method. What the config says of the old head does not hold for the new one."""
+        super().reset_classifier(num_classes, global_pool)
+        forget_head(getattr(self, "pretrained_cfg", {}))
 
     # These two name Swin's class, because on a scripted model `self` is no instance of ours and super() fails.
     @torch.jit.ignore

@@ -52,7 +52,9 @@ def register_variant(name: str, base: str, **defaults: Any) -> None:
         raise ValueError(f"the base must be one of our models or a variant of one, not {base!r}")
     base_cfg: Any = get_pretrained_cfg(base)
     overlay = defaults.pop("pretrained_cfg_overlay", None)
-    cfgs = [replace(base_cfg, tag=None, **overlay)] if overlay else [base_cfg, *get_arch_pretrained_cfgs(base).values()]
+    cfgs = [base_cfg, *get_arch_pretrained_cfgs(base).values()]
+    if overlay:
+        cfgs = [replace(base_cfg, **{"tag": None, "license": None} | overlay)]
     default_cfgs.update(generate_default_cfgs({f"{name}.{cfg.tag or ''}": cfg for cfg in cfgs}))
 
     inherited = variant_of(base)

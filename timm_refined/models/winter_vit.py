@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from ..layers import EHSA, HLSA, Shortcut
 from ..layers.checks import Builder, check_count, check_layer, check_switches
 from .block import WindowBlock, attention_args
-from .build import SWIN_TINY, SWIN_TINY_22K, TRUNK, build
+from .build import SWIN_TINY, SWIN_TINY_22K, TRUNK, build, default_geometry
+from .limits import check_limits
 from .trunk import Trunk
 
 
@@ -87,7 +88,7 @@ class WinterViT(Trunk):
         **kwargs: Any,
     ) -> None:
         check_switches(ehsa=ehsa, hlsa=hlsa, stage_skip=stage_skip, local_conv=local_conv)
-        check_count("hlsa_summaries", hlsa_summaries)
+        check_limits({"hlsa_summaries": check_count("hlsa_summaries", hlsa_summaries)})
         check_layer("ehsa_layer", ehsa_layer, EHSA, ehsa)
         check_layer("hlsa_layer", hlsa_layer, HLSA, hlsa)
         check_layer("shortcut_layer", shortcut_layer, Shortcut, stage_skip)
@@ -127,6 +128,6 @@ def winter_vit_conv_tiny(pretrained: bool = False, **kwargs: Any) -> WinterViT:
 @register_model
 def winter_vit_conv_nano(pretrained: bool = False, **kwargs: Any) -> WinterViT:
     """A narrow `winter_vit_conv_tiny` for 64 px, to be trained from scratch. It has no pretrained weights."""
-    size = {"embed_dim": 32, "depths": (2, 2, 2), "num_heads": (2, 4, 8), "window_size": 4, "img_size": 64}
-    defaults = size | {"drop_path_rate": 0.0, "local_conv": True}
+    defaults = {"embed_dim": 32, "depths": (2, 2, 2), "num_heads": (2, 4, 8), "drop_path_rate": 0.0, "local_conv": True}
+    defaults |= default_geometry("winter_vit_conv_nano")
     return build(WinterViT, "winter_vit_conv_nano", pretrained, **defaults | kwargs)

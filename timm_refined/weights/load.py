@@ -42,18 +42,20 @@ def _warn_of_custom_layers(model: nn.Module, cfg: PretrainedCfg) -> None:
     )
 
 
-def _from_swin(model: nn.Module, swin: Weights, model_state: Weights, cfg: PretrainedCfg) -> tuple[Weights, bool]:
-    """The converted weights with any adapter that applies, and whether EHSA is still to be calibrated."""
-    weights = convert_swin(swin, model_state, custom_keys(model))
+def _needs_conversion(checkpoint: Weights, model_state: Weights, cfg: PretrainedCfg) -> bool:
+    is_its_own_folder = cfg.source and is_swin(model_state)  # of a variant that has only Swin's parameters
+    return is_swin(checkpoint) and not is_its_own_folder
+
+
+def _adapter_for(model: nn.Module, swin: Weights, model_state: Weights, cfg: PretrainedCfg) -> Weights | None:
+    """What applies to this model of the adapter that was made for this Swin. It warns where a fit is missing."""
     parts = parts_in(model_state)
     replaced = {argument for argument, _ in custom_layers(model).values()}
     if replaced:
         _warn_of_custom_layers(model, cfg)
     if has_clusters(model_state):
         adapter = shipped_adapter("refined", swin)
-        if adapter and "cbam" in parts and "cbam_layer" not in replaced:  # it was distilled together with our CBAM
-            weights |= adapter
-        elif not adapter and not replaced:
+        if not adapter and not replaced:
             warnings.warn(
                 f"The Swin in {describe_source(cfg)} was converted to {cfg.architecture} without an adapter, so its "
                 "predictions have changed. Fine-tune it, or run `timm-refined adapt` on some of your images to bring "
@@ -61,13 +63,12 @@ def _from_swin(model: nn.Module, swin: Weights, model_state: Weights, cfg: Pretr
                 UnadaptedWeightsWarning,
                 stacklevel=2,
             )
-    elif "ehsa" in parts:
-        adapter = shipped_adapter("winter_vit", swin)
-        if not adapter:
-            return weights, True
+        has_our_cbam = "cbam" in parts and "cbam_layer" not in replaced  # with which the adapter was distilled
+        return adapter if has_our_cbam else None
+    if "ehsa" in parts and (adapter := shipped_adapter("winter_vit", swin)):
         inherited = model_state.keys() - custom_keys(model)
-        weights |= {key: value for key, value in adapter.items() if key in inherited}
-    return weights, False
+        return {key: value for key, value in adapter.items() if key in inherited}
+    return None
 
 
 def _from_ours(model: nn.Module, checkpoint: Weights, model_state: Weights, cfg: PretrainedCfg) -> Weights:
@@ -77,6 +78,11 @@ def _from_ours(model: nn.Module, checkpoint: Weights, model_state: Weights, cfg:
         return checkpoint
     _warn_of_custom_layers(model, cfg)
     return checkpoint | {key: model_state[key] for key in added}
+
+
+def _with_new_head(weights: Weights, model_state: Weights) -> Weights:
+    trunk = {key: value for key, value in weights.items() if key not in HEAD}
+    return trunk | {key: model_state[key] for key in HEAD if key in model_state}
 
 
 def load_weights(
@@ -94,16 +100,17 @@ def load_weights(
     `feature_stages` is the number of stages that will remain, if the model is to become a `features_only` one.
     """
     model_state = _state_to_fill(model, checkpoint, feature_stages)
-    is_its_own_folder = cfg.source and is_swin(model_state)  # of a variant that has only Swin's parameters
-    if is_swin(checkpoint) and not is_its_own_folder:
-        weights, needs_calibration = _from_swin(model, checkpoint, model_state, cfg)
+    is_converted = _needs_conversion(checkpoint, model_state, cfg)
+    adapter = None
+    if is_converted:
+        adapter = _adapter_for(model, checkpoint, model_state, cfg)
+        weights = convert_swin(checkpoint, model_state, custom_keys(model)) | (adapter or {})
     else:
-        weights, needs_calibration = _from_ours(model, checkpoint, model_state, cfg), False
+        weights = _from_ours(model, checkpoint, model_state, cfg)
     weights = resize_weights(weights, model, saved_windows, saved_channels=cfg.input_size[0])
     if not keep_head:
-        weights = {key: value for key, value in weights.items() if key not in HEAD}
-        weights |= {key: model_state[key] for key in HEAD if key in model_state}
+        weights = _with_new_head(weights, model_state)
     check_fit(weights, model_state, checkpoint, describe_source(cfg), strict)
     model.load_state_dict(weights, strict=False)
-    if needs_calibration:
+    if is_converted and adapter is None and "ehsa" in parts_in(model_state):
         calibrate_without_images(model)

@@ -1,20 +1,23 @@
-"""Reading weights with timm's readers, which run no code from a file, and saying what went wrong."""
+"""Reading weights without running code from a file, and saying what went wrong."""
 
-from collections.abc import Callable
+import argparse
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
-from timm.models import PretrainedCfg, clean_state_dict, load_state_dict
+from safetensors.torch import load_file
+from timm.models import PretrainedCfg, clean_state_dict
 from torch import Tensor
 
 from .layouts import Weights, to_timm_layout
 
 # In the order in which timm prefers them.
-_IN_A_FOLDER = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
-_IN_A_FOLDER_OTHERWISE = ("*.safetensors", "*.pth", "*.pth.tar", "*.bin")
+STANDARD_NAMES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
+_OTHER_NAMES = ("*.safetensors", "*.pth", "*.pth.tar", "*.bin")
+_IN_A_CHECKPOINT = ("state_dict_ema", "model_ema", "state_dict", "model")
 
 
 class WeightsError(RuntimeError):
@@ -37,7 +40,7 @@ def hub_file(hub_id: str, name: str, cache_dir: str | Path | None = None) -> Pat
 def weights_file(cfg: PretrainedCfg, cache_dir: str | Path | None = None) -> Path:
     """The file that a config points to, or that its folder or Hub repository holds."""
     if cfg.source == "local-dir":
-        for pattern in (*_IN_A_FOLDER, *_IN_A_FOLDER_OTHERWISE):
+        for pattern in (*STANDARD_NAMES, *_OTHER_NAMES):
             if files := sorted(Path(str(cfg.file)).glob(pattern)):
                 return files[0]
         raise FileNotFoundError("the folder has no file of weights")
@@ -49,35 +52,33 @@ def weights_file(cfg: PretrainedCfg, cache_dir: str | Path | None = None) -> Pat
         return hub_file(str(cfg.hf_hub_id), cfg.hf_hub_filename or "pytorch_model.bin", cache_dir)
 
 
-def _fetch(cfg: PretrainedCfg, cache_dir: str | Path | None) -> dict[str, Any]:
-    if cfg.state_dict and not cfg.source:
-        saved = cfg.state_dict
-    elif cfg.file or cfg.hf_hub_id:
-        return load_state_dict(str(weights_file(cfg, cache_dir)))
-    else:
-        saved = torch.hub.load_state_dict_from_url(str(cfg.url), map_location="cpu", weights_only=True)
-    for wrapper in ("state_dict_ema", "state_dict", "model"):  # timm unwraps training checkpoints only from files
-        if isinstance(saved.get(wrapper), dict):
-            return clean_state_dict(saved[wrapper])
-    return clean_state_dict(saved)
+def _unpickle(path: Path) -> Any:
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    with torch.serialization.safe_globals([argparse.Namespace]):  # train.py saves its arguments as one
+        return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def read_weights(
-    cfg: PretrainedCfg, cache_dir: str | Path | None = None, filter_fn: Callable[[Weights], Weights] | None = None
-) -> Weights:
-    """The tensors that a config points to, in timm's key layout. `filter_fn` sees them under their own names."""
+def read_saved(cfg: PretrainedCfg, cache_dir: str | Path | None = None) -> Any:
+    """All that the source of a config holds, which may be a training checkpoint."""
     source = describe_source(cfg)
     if cfg.state_dict is not None and not cfg.state_dict:  # timm would quietly turn to the Hub
         raise WeightsError("The given state_dict is empty.")
-    if cfg.file and not cfg.state_dict and not Path(cfg.file).exists():
+    if not cfg.has_weights and not cfg.state_dict:
+        raise WeightsError(f"{cfg.architecture} has no pretrained weights. Train it with the recipe scratch.")
+    if cfg.state_dict and not cfg.source:
+        return cfg.state_dict
+    if cfg.file and not Path(cfg.file).exists():
         raise WeightsError(f"Cannot read weights from {source}: there is no such file.")
     try:
-        weights = _fetch(cfg, cache_dir)
+        if cfg.file or cfg.hf_hub_id:
+            return _unpickle(weights_file(cfg, cache_dir))
+        return torch.hub.load_state_dict_from_url(str(cfg.url), map_location="cpu", weights_only=True)
     except Exception as error:  # the Hub client, safetensors, zip and pickle share no base class
         cause = str(error) or type(error).__name__
         if "weights_only" in cause:  # torch advises letting the file run code
             cause = "torch's safe loader refuses it"
-        if cfg.state_dict or cfg.file:
+        if cfg.file:
             raise WeightsError(
                 f"Cannot read weights from {source}: it is damaged, or not a checkpoint of plain tensors ({cause})"
             ) from error
@@ -87,6 +88,14 @@ def read_weights(
             "timm.create_model, or --pretrained-path PATH to train.py. "
             "A Hugging Face cache (HF_HOME) copied from a machine that has downloaded it works too."
         ) from error
+
+
+def weights_in(saved: Any, source: str, filter_fn: Callable[[Weights], Weights] | None = None) -> Weights:
+    """The model's tensors, in timm's key layout. `filter_fn` sees them under their own names."""
+    if not isinstance(saved, Mapping) or not all(isinstance(key, str) for key in saved):
+        raise WeightsError(f"{source} does not hold a model's weights by their names.")
+    wrapped = [saved[key] for key in _IN_A_CHECKPOINT if isinstance(saved.get(key), dict)]
+    weights = clean_state_dict(wrapped[0] if wrapped else dict(saved))
     weights = filter_fn(weights) if filter_fn else weights
     for key, value in weights.items():
         if not isinstance(value, Tensor):
@@ -96,3 +105,10 @@ def read_weights(
         if not value.isfinite().all():
             raise WeightsError(f"The weights in {source} are damaged: {key} holds NaN or infinity.")
     return weights
+
+
+def read_weights(
+    cfg: PretrainedCfg, cache_dir: str | Path | None = None, filter_fn: Callable[[Weights], Weights] | None = None
+) -> Weights:
+    """The tensors that a config points to."""
+    return weights_in(read_saved(cfg, cache_dir), describe_source(cfg), filter_fn)
