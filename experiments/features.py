@@ -13,7 +13,8 @@ import timm
 import torch
 from PIL import Image
 
-from timm_refined.tools.images import find_images, open_image
+from timm_refined.tools.images import open_image
+from timm_refined.tools.photos import find_images
 
 
 def saved_again(photo: Image.Image) -> Image.Image:

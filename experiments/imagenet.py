@@ -18,8 +18,8 @@ from torch import Tensor
 
 import timm_refined
 from cost import gmacs, parameters
-from timm_refined.tools.export.runtime import ExportedModel
-from timm_refined.tools.load.config import kl_divergence
+from timm_refined.tools.onnx_file import ExportedModel
+from timm_refined.tools.outputs import kl_divergence
 from timm_refined.weights.layouts import dimensions_of
 from timm_refined.weights.read import read_weights
 

@@ -16,8 +16,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from timm_refined.tools.images import find_images, open_image
+from timm_refined.tools.images import open_image
 from timm_refined.tools.load import load_model
+from timm_refined.tools.photos import find_images
 
 SIZE, NEAR = 672, 224
 MODELS = {"Swin-T": "swin_tiny_patch4_window7_224", "Refined-T": "refined_tiny", "WINter-ViT": "winter_vit_tiny"}

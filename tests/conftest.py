@@ -36,6 +36,11 @@ def torch_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def image(tmp_path):
     photo().save(tmp_path / "photo.png")
     return tmp_path / "photo.png"

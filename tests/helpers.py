@@ -1,15 +1,20 @@
 """Narrow models and comparisons that many tests share."""
 
+import io
 import json
+import logging
 import resource
+import runpy
 import subprocess
 import sys
 from argparse import Namespace
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from unittest import mock
 
 import numpy as np
 import timm
 import torch
+import yaml
 from markdown_it import MarkdownIt
 from PIL import Image
 from timm.utils import CheckpointSaver
@@ -78,6 +83,25 @@ def call(*args):
     return main([str(arg) for arg in args])
 
 
+def train_py(scripts, *flags):
+    """Run timm's train.py on the CPU and in this process. Returns its `stdout`, and its log as `stderr`."""
+    argv = [str(each) for each in (scripts / "train.py", *flags, "--device", "cpu", "--workers", 0)]
+    printed, logged = io.StringIO(), io.StringIO()
+    root, level = logging.getLogger(), logging.getLogger().level
+    with mock.patch("sys.argv", argv), mock.patch.object(root, "handlers", []):
+        with redirect_stdout(printed), redirect_stderr(logged):
+            runpy.run_path(argv[0], run_name="__main__")
+        root.setLevel(level)
+    return Namespace(stdout=printed.getvalue(), stderr=logged.getvalue())
+
+
+def written(*flags, name="finetune", out="run.yaml"):
+    """The run that `recipe` writes."""
+    assert call("recipe", name, "--out", out, *flags) == 0
+    with open(out, encoding="ascii") as file:
+        return yaml.safe_load(file)
+
+
 @contextmanager
 def full_disk():
     """No file can grow beyond 10 kB, so that real writes fail halfway."""
@@ -100,7 +124,7 @@ def image_folders(root, classes, per_class=4):
         for index, name in enumerate(classes):
             (root / split / name).mkdir(parents=True)
             for i in range(per_class):
-                photo(100 * index + i).save(root / split / name / f"{i}.jpg")
+                photo(100 * index + i + 50 * (split == "validation")).save(root / split / name / f"{i}.jpg")
     return root
 
 

@@ -98,3 +98,11 @@ def test_an_install_outside_the_checkout_classifies_a_photo(kind, hub, tmp_path)
     )
     line = run(site / "bin" / "timm-refined", "predict", "--json", ROOT / "docs/images/grace_hopper.jpg", **outside)
     assert json.loads(line)["predictions"][0]["label"] == "military uniform"
+
+
+def test_no_tool_imports_another():
+    tools = {"adapt", "evaluate", "explain", "export", "predict", "publish", "recipe"}
+    for path in (PACKAGE / "tools").rglob("*.py"):
+        names = imports_of(path.read_text(), ".".join(path.relative_to(ROOT).parent.parts))
+        imported = {name.split(".")[2] for name in names if name.startswith("timm_refined.tools.")}
+        assert imported & tools <= {path.relative_to(PACKAGE).parts[1].removesuffix(".py")}, path

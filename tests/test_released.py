@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 
 from helpers import TINY, as_flags, assert_close, from_folder, image_folders, kl, succeeded
 from timm_refined import explain, publish
-from timm_refined.tools.export.runtime import ExportedModel
 from timm_refined.tools.load import load_model
-from timm_refined.tools.load.config import class_names, usage
+from timm_refined.tools.onnx_file import ExportedModel
+from timm_refined.tools.outputs import class_names, usage
 
 RELEASED = Path(__file__).parent / "released" / "0.1.0"
 SECOND = RELEASED.with_name("0.2.0")

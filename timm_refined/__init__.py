@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from .models.refined import RefinedTransformer, refined_small, refined_tiny
 from .models.variants import register_variant
-from .models.winter_vit import WinterViT, winter_vit_conv_tiny, winter_vit_tiny
+from .models.winter_vit import WinterViT, winter_vit_conv_nano, winter_vit_conv_tiny, winter_vit_tiny
 from .weights import old_pickles
 from .weights.load import UnadaptedWeightsWarning
 from .weights.read import WeightsError
 
 if TYPE_CHECKING:
     from .tools.adapt.adapt import adapt
+    from .tools.evaluate.evaluate import evaluate
     from .tools.explain.figure import draw
     from .tools.explain.values import explain
     from .tools.export.export import export
@@ -25,12 +26,14 @@ __all__ = [
     "WinterViT",
     "adapt",
     "draw",
+    "evaluate",
     "explain",
     "export",
     "publish",
     "refined_small",
     "refined_tiny",
     "register_variant",
+    "winter_vit_conv_nano",
     "winter_vit_conv_tiny",
     "winter_vit_tiny",
 ]
@@ -40,6 +43,7 @@ old_pickles.register()
 _LAZY = {
     "adapt": ".tools.adapt.adapt",
     "draw": ".tools.explain.figure",
+    "evaluate": ".tools.evaluate.evaluate",
     "explain": ".tools.explain.values",
     "export": ".tools.export.export",
     "publish": ".tools.publish.publish",

@@ -9,7 +9,7 @@ from torch import nn
 from helpers import NARROW, assert_close, kl, randomise
 from timm_refined.tools.images import open_image
 from timm_refined.tools.load import load_model
-from timm_refined.tools.publish.folder import write_folder
+from timm_refined.tools.save.folder import write_folder
 
 
 def linear_layers(model):

@@ -4,10 +4,11 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from timm.models.swin_transformer import SwinTransformer
+from timm.models.swin_transformer import SwinTransformer, WindowAttention
 
 import literal
 from helpers import NARROW, SWIN, SWITCHED, TINY, assert_close, from_folder, narrow, randomise
+from timm_refined import WeightsError, publish, register_variant
 from timm_refined.models.trunk import Trunk
 
 ALL = [*TINY, "refined_small", "winter_vit_conv_tiny"]
@@ -187,3 +188,54 @@ def test_the_config_has_the_size_that_the_model_was_built_for_or_given(name, tmp
 
 def test_the_trunk_has_all_of_swins_arguments_in_their_order():
     assert list(signature(Trunk).parameters)[3:] == list(signature(SwinTransformer).parameters)
+
+
+def test_the_nano_model_is_the_narrow_one_of_the_experiments_and_has_no_weights():
+    model = randomise(timm.create_model("winter_vit_conv_nano", num_classes=100))
+    assert sum(parameter.numel() for parameter in model.parameters()) == 607_072
+    assert (model.pretrained_cfg["input_size"], model.pretrained_cfg["crop_pct"]) == ((3, 64, 64), 1.0)
+    size = {"embed_dim": 32, "depths": (2, 2, 2), "num_heads": (2, 4, 8), "window_size": 4, "img_size": 64}
+    narrowed = timm.create_model("winter_vit_conv_tiny", num_classes=100, drop_path_rate=0.0, **size)
+    narrowed.load_state_dict(model.state_dict())
+    x = torch.randn(4, 3, 64, 64)
+    assert_close(model.train()(x), narrowed(x), 0)
+    with pytest.raises(WeightsError, match=r"^winter_vit_conv_nano has no pretrained weights\. [^\n]*scratch\.$"):
+        timm.create_model("winter_vit_conv_nano", pretrained=True)
+
+
+@pytest.mark.parametrize("name", ["winter_vit_conv_nano", "nano_variant"])
+def test_a_folder_of_the_nano_model_has_its_windows(name, tmp_path):
+    register_variant("nano_variant", "winter_vit_conv_nano", hlsa=False)
+    publish(model := randomise(timm.create_model(name, num_classes=3)), tmp_path)
+    x = torch.randn(1, 3, 64, 64)
+    assert_close(from_folder(tmp_path)(x), model(x), 0)
+    model.set_input_size(img_size=32, window_size=2)
+    assert_close(from_folder(tmp_path, img_size=32, window_size=2)(x), model(x), 1e-5)
+
+
+def test_an_attention_that_cannot_take_ehsas_place_is_refused_when_the_model_is_built():
+    with pytest.raises(TypeError, match="pass ehsa=False"):
+        narrow("winter_vit_tiny", ehsa_layer=WindowAttention)
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        {"img_size": (224, 10**6)},
+        {"depths": (2, 10**6)},
+        {"embed_dim": 10**6},
+        {"window_size": 999},
+        {"hlsa_summaries": 10**9},
+        {"depths": (1,) * 30},
+        {"embed_dim": 2048, "depths": (99, 99)},
+    ],
+    ids=lambda kwargs: str(kwargs)[:40],
+)
+def test_a_model_past_the_limits_is_refused(kwargs):
+    with pytest.raises(ValueError, match="limit"):
+        timm.create_model("winter_vit_tiny", **kwargs)
+
+
+def test_twice_the_width_and_size_of_swin_l_at_2048_px_is_within_the_limits():
+    large = {"embed_dim": 384, "depths": (2, 2, 18, 2), "num_heads": (6, 12, 24, 48), "window_size": 24}
+    assert timm.create_model("refined_tiny", img_size=4096, device="meta", **large).num_features == 3072

@@ -24,7 +24,7 @@ ABLATIONS = {
     "imagenet100_hlsa": {"hlsa"},
     "imagenet100_all": {"stage_skip", "ehsa", "hlsa"},
 }
-NAMES = [*MODELS, *ABLATIONS, "finetune", "tiny-imagenet"]
+NAMES = [*MODELS, *ABLATIONS, "finetune", "scratch", "tiny-imagenet"]
 
 
 def recipe(name):

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from helpers import photo
-from timm_refined.tools.images import ImageError, find_images, open_image
+from timm_refined.tools.images import ImageError, open_image
+from timm_refined.tools.photos import find_images
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -25,6 +26,13 @@ def test_exif_rotation_is_applied(tmp_path, suffix, orientation, stored):
     exif[0x0112] = orientation
     photo().transpose(Image.Transpose[stored]).save(tmp_path / f"a.{suffix}", exif=exif)
     assert distance(open_image(tmp_path / f"a.{suffix}"), photo()) < 5
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "CMYK", "RGBA"])
+def test_an_uncompressed_tiff_of_any_mode_is_turned_upright(tmp_path, mode):
+    upright = photo().convert(mode)
+    upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.tif", tiffinfo={0x0112: 6})
+    assert distance(open_image(tmp_path / "a.tif"), upright.convert("RGB")) == 0
 
 
 @pytest.mark.parametrize(

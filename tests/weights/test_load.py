@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 from timm.models import save_for_hf
 
-from helpers import SWIN, SWITCHED, TINY, assert_close, assert_same_weights, from_folder, load, narrow
+from helpers import NARROW, SWIN, SWITCHED, TINY, assert_close, assert_same_weights, from_folder, load, narrow
 from timm_refined import WeightsError
 
 pytestmark = pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")
@@ -141,3 +141,18 @@ def test_a_failed_download_says_what_was_wanted_and_how_to_supply_it(tmp_path):
     error = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True).stderr
     assert "weights for refined_small from timm/swin_small_patch4_window7_224.ms_in1k" in error
     assert "pretrained_cfg_overlay={'file': PATH}" in error
+
+
+@pytest.mark.parametrize("script", ["older", "newer"])
+def test_pretrained_path_starts_a_new_head_without_the_tags_name_or_licence(script, tmp_path):
+    torch.manual_seed(1)
+    save_file((old := narrow("winter_vit_tiny")).state_dict(), tmp_path / "old.safetensors")
+    overlay = {"file": str(tmp_path / "old.safetensors"), "num_classes": -1}
+    arguments = NARROW | {"pretrained": True, "num_classes": old.num_classes, "pretrained_cfg_overlay": overlay}
+    if script == "newer":  # which merges the overlay into the config
+        arguments = timm.models.resolve_model_input_args("winter_vit_tiny", {}, **arguments)
+    torch.manual_seed(2)
+    new = timm.create_model(**{"model_name": "winter_vit_tiny"} | arguments)
+    assert_same_weights(new.layers, old.layers)
+    assert torch.cosine_similarity(new.head.fc.weight.flatten(), old.head.fc.weight.flatten(), 0).abs() < 0.2
+    assert (new.pretrained_cfg["tag"], new.pretrained_cfg["license"]) == (None, None)

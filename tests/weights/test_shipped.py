@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from helpers import SWIN, SWITCHED, TINY, assert_close, assert_same_weights, kl, succeeded
 from timm_refined.tools.images import open_image
 from timm_refined.tools.load import load_model
-from timm_refined.tools.load.config import class_names
+from timm_refined.tools.outputs import class_names
 from timm_refined.weights.adapter import SHIPPED
 from timm_refined.weights.read import read_weights
 

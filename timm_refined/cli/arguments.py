@@ -29,6 +29,10 @@ def _assignment(text: str) -> str:
     return text
 
 
+def _model_kwargs(add: Add, hint: str) -> None:
+    add("--model-kwargs", nargs="+", type=_assignment, action=ParseKwargs, metavar="KEY=VALUE", help=hint)
+
+
 def _load_options(add: Add) -> None:
     add("--class-map", metavar="FILE", help="the class names, as train.py takes them")
     add("--data-dir", metavar="DIR", help="the training photos, whose folders name the classes")
@@ -49,6 +53,14 @@ def _predict(add: Add) -> None:
     add("--device", help=_DEVICE)
 
 
+def _evaluate(add: Add) -> None:
+    add("folder", metavar="FOLDER", help="with a folder of photos for each class")
+    add("--model", required=True, help=f"an export, {_SOURCES}")
+    add("--json", dest="as_json", action="store_true", help="print one JSON object, with every class and mistake")
+    add("--plot", metavar="FILE.png", help="draw the confusion matrix and the worst mistakes")
+    add("--device", help=_DEVICE)
+
+
 def _explain(add: Add) -> None:
     add("image", metavar="IMAGE")
     add("--model", default="refined_tiny.swin_in1k", help=f"{_SOURCES} (default: %(default)s)")
@@ -60,9 +72,13 @@ def _explain(add: Add) -> None:
 def _recipe(add: Add) -> None:
     add("name", nargs="?", choices=list(recipes()), metavar="NAME", help="leave out to list the names")
     add("--out", type=Path, metavar="FILE.yaml", help="write it there, in place of printing it")
-    add("--model", help="a timm name, hf-hub:USER/NAME or a model folder (default: the recipe's)")
-    add("--data-dir", type=Path, metavar="PHOTOS", help="with train/CLASS/ and validation/CLASS/")
-    add("--prepare", type=Path, metavar="DIR", help="train on an upright copy, with a fifth held out if need be")
+    add("--model", help=f"{_SOURCES} (default: the recipe's)")
+    _model_kwargs(add, "its arguments, as in train.py")
+    add("--data-dir", type=Path, metavar="PHOTOS", help="with CLASS/, or with train/CLASS/ and validation/CLASS/")
+    add("--prepare", type=Path, metavar="DIR", help="the place of the mended copy (default: beside --out, if needed)")
+    add("--size", nargs=2, type=_positive, metavar=("H", "W"), help="of the input (default: the model's own)")
+    add("--epochs", type=_positive, metavar="N", help="the length of the run (default: fitted to the photos)")
+    add("--no-flips", action="store_true", help="never mirror a photo, as for left and right arrows")
 
 
 def _run(add: Add) -> None:
@@ -75,7 +91,7 @@ def _adapt(add: Add) -> None:
     add("--images", required=True, metavar="DIR", help="photos; a tenth is held back for the report")
     add("--out", required=True, metavar="DIR", help="the model folder to write")
     add("--source", metavar="SWIN", help="a timm name, Hub id, file or folder (default: pretrained=True's Swin)")
-    add("--model-kwargs", nargs="+", type=_assignment, action=ParseKwargs, metavar="KEY=VALUE", help="as in train.py")
+    _model_kwargs(add, "as in train.py")
     add("--epochs", type=_positive, default=EPOCHS, metavar="N", help="passes of a distillation (default: %(default)s)")
     add("--max-images", type=_positive, default=MAX_IMAGES, metavar="N", help="sample size (default: %(default)s)")
     add("--seed", type=int, default=0, metavar="N", help="decides the sample and its crops (default: %(default)s)")
@@ -88,7 +104,7 @@ def _publish(add: Add) -> None:
     add("checkpoint", metavar="SOURCE", help="a checkpoint of train.py, a model folder, or bare weights")
     add("--out", required=True, metavar="DIR", help="the model folder to write")
     add("--model", metavar="NAME", help="the model that bare weights belong to")
-    add("--model-kwargs", nargs="+", type=_assignment, action=ParseKwargs, metavar="KEY=VALUE", help="its arguments")
+    _model_kwargs(add, "its arguments")
     add("--repo", metavar="USER/NAME", help="upload the folder to this Hugging Face repository")
     add("--private", action="store_true", help="make that repository private")
     add("--license", metavar="ID", help="the licence of the weights, by the Hub's name for it, such as mit")
@@ -103,6 +119,7 @@ def _export(add: Add) -> None:
 
 _COMMANDS: dict[Callable[..., int], Callable[[Add], None]] = {
     commands.predict: _predict,
+    commands.evaluate: _evaluate,
     commands.explain: _explain,
     commands.recipe: _recipe,
     commands.run: _run,

@@ -1,11 +1,11 @@
 """Each command calls its tool, prints the result and returns the exit code."""
 
-import io
 import json
 import os
 import runpy
 import sys
 import textwrap
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,21 @@ from tqdm import tqdm
 
 from ..recipes import recipes
 from ..tools.adapt.adapt import adapt as adapt_swin
-from ..tools.explain.figure import draw, figure_class
+from ..tools.classifier import Classifier
+from ..tools.evaluate.evaluate import evaluate as evaluate_model
+from ..tools.explain.figure import draw
 from ..tools.explain.values import explain as explain_model
 from ..tools.export.export import export as export_model
-from ..tools.files import write_whole
-from ..tools.images import ImageError, find_images, open_image
+from ..tools.images import ImageError, open_image
 from ..tools.load import Options
 from ..tools.load.source import find_source
-from ..tools.predict import Predictor
+from ..tools.photos import find_images
+from ..tools.plotting import figure_class, save_figure
+from ..tools.predict import likeliest
 from ..tools.publish.publish import publish as publish_model
-from ..tools.recipe.recipe import write_recipe
+from ..tools.recipe.recipe import Choices, write_recipe
 from .console import printable, say
+from .report import evaluation_lines
 
 
 def predict(paths: list[str], model: str, topk: int, as_json: bool, device: str | None, **options: Any) -> int:
@@ -37,7 +41,9 @@ def predict(paths: list[str], model: str, topk: int, as_json: bool, device: str 
     photos = find_images(paths, report)
     if not photos:
         return 1
-    for path, predictions in Predictor(model, device, Options(**options)).classify(photos, topk, report):
+    classifier = Classifier(model, device, Options(**options))
+    for path, logits in classifier.logits(photos, report):
+        predictions = likeliest(classifier, logits, topk)
         if as_json:
             tqdm.write(json.dumps({"path": path, "predictions": predictions}))
         else:
@@ -45,6 +51,13 @@ def predict(paths: list[str], model: str, topk: int, as_json: bool, device: str 
             tqdm.write("\n".join(map(printable, lines)))
         sys.stdout.flush()
     return 1 if failures else 0
+
+
+def evaluate(folder: str, as_json: bool, **arguments: Any) -> int:
+    """Score a model on photos that are sorted by class, and list its mistakes."""
+    evaluation = evaluate_model(folder, **arguments)
+    print(json.dumps(asdict(evaluation)) if as_json else "\n".join(map(printable, evaluation_lines(evaluation))))
+    return 1 if evaluation.skipped else 0
 
 
 def explain(image: str, model: str, out: Path, point: list[int] | None, device: str | None, **options: Any) -> int:
@@ -55,19 +68,16 @@ def explain(image: str, model: str, out: Path, point: list[int] | None, device: 
         raise ValueError(f"an exported file cannot be explained; name the model that {model} came from")
     if out.exists() and out.samefile(image):
         raise ValueError(f"{out} is the photo itself; choose another --out")
-    predictor = Predictor(model, device, Options(**options))
-    pixels = predictor.read(image)
+    classifier = Classifier(model, device, Options(**options))
+    pixels = classifier.read(image)
     x, y = point or (pixels.shape[2] // 2, pixels.shape[1] // 2)
-    explanation = explain_model(predictor.model, pixels[None].to(predictor.device), (x, y))
+    explanation = explain_model(classifier.model, pixels[None].to(classifier.device), (x, y))
 
-    lines = [predictor.model.pretrained_cfg["architecture"], ""]
-    for each in predictor.top(image, explanation.output[0].cpu(), 3):
+    lines = [classifier.model.pretrained_cfg["architecture"], ""]
+    for each in likeliest(classifier, explanation.output[0].cpu(), 3):
         lines.append(printable(f"{each['probability']:.1%}  {each['label']}"))
     caption = "\n".join(textwrap.fill(line, 28, subsequent_indent="    ", max_lines=3) for line in lines)
-    figure = draw(predictor.model, pixels, explanation, caption)
-    picture = io.BytesIO()
-    figure.savefig(picture, format=out.suffix[1:].lower() or "png", dpi=100)
-    write_whole(out, picture.getvalue())
+    save_figure(draw(classifier.model, pixels, explanation, caption), out)
     print(printable(f"Wrote {out}"))
     return 0
 
@@ -75,7 +85,9 @@ def explain(image: str, model: str, out: Path, point: list[int] | None, device: 
 def recipe(name: str | None, out: Path | None, **run: Any) -> int:
     """Write a config for timm's train.py -c, or list them."""
     if name:
-        text = write_recipe(name, out, **run)
+        text, summary = write_recipe(name, out, Choices(**run))
+        for line in summary:
+            print(printable(line), file=sys.stderr)
         if not out:
             print(text, end="")
     elif out or any(run.values()):

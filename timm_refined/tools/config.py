@@ -1,18 +1,19 @@
-"""Reading a complete `pretrained_cfg`: how a photo becomes an input, and what the outputs mean.
+"""Reading and checking a model's `pretrained_cfg`, which says how a photo becomes an input.
 
 timm's config has no field for the task, the colour mode or transparency, and refuses unknown ones. So they travel in
 its `notes`, as in "task=multilabel", which brings them to every model that is built from a folder.
 """
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch.nn.functional as F
 from timm.data import create_transform
 from torch import Tensor
 
-from ..images import open_image
+from ..models.limits import MAX_SIDE
+from .images import open_image
 
 Config = dict[str, Any]
 PREPROCESSING = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
@@ -28,22 +29,6 @@ def as_notes(values: dict[str, Any]) -> list[str]:
     return [f"{key}={value}" for key, value in values.items() if value is not None]
 
 
-def activation(cfg: Config) -> str:
-    """A "softmax" over the classes, a "sigmoid" for each, or "none" for features and for a regression."""
-    task = notes_of(cfg).get("task")
-    if cfg["num_classes"] == 0 or task == "regression":
-        return "none"
-    if cfg["num_classes"] == 1 or task == "multilabel":  # a softmax over one output would always be 1
-        return "sigmoid"
-    return "softmax"
-
-
-def threshold(cfg: Config) -> float | None:
-    """The probability from which a multi-label run counted a label as present."""
-    value = notes_of(cfg).get("multilabel_threshold")
-    return float(value) if value and activation(cfg) == "sigmoid" else None
-
-
 def image_mode(cfg: Config) -> str:
     return notes_of(cfg).get("input_img_mode", "RGB" if cfg["input_size"][0] == 3 else "L")
 
@@ -52,42 +37,33 @@ def transparency(cfg: Config) -> str:
     return notes_of(cfg).get("transparency", "white")
 
 
-def class_names(cfg: Config) -> list[str]:
-    """As they are shown: by their descriptions if they have any, and as numbers if they have no names."""
-    descriptions = cfg.get("label_descriptions") or {}
-    return [str(descriptions.get(name, name)) for name in cfg.get("label_names") or range(cfg["num_classes"])]
+def check_preprocessing(cfg: Config) -> None:
+    if cfg["interpolation"] not in INTERPOLATIONS:
+        raise ValueError(
+            f"the interpolation is {cfg['interpolation']!r}; give --interpolation, "
+            f"which is one of {', '.join(INTERPOLATIONS)}"
+        )
+    positive = [cfg["crop_pct"], *cfg["std"]]
+    if not all(map(math.isfinite, [*positive, *cfg["mean"]])) or min(positive) <= 0:
+        raise ValueError("the mean must be finite, and the std and crop_pct above 0")
+    side = max(cfg["input_size"][1:])
+    if side > MAX_SIDE:
+        raise ValueError(f"the input is {side:,} pixels a side, but the limit is {MAX_SIDE:,}")
+    if side / cfg["crop_pct"] > 2 * MAX_SIDE:
+        raise ValueError(f"a crop_pct of {cfg['crop_pct']} scales photos past the limit of {2 * MAX_SIDE:,} pixels")
 
 
-def usage(cfg: Config) -> dict[str, Any]:
-    """All that a program needs to feed the model and to read its outputs, but for the class names."""
-    return {key: cfg[key] for key in PREPROCESSING} | {
-        "image_mode": image_mode(cfg),
-        "transparency": transparency(cfg),
-        "activation": activation(cfg),
-        "threshold": threshold(cfg),
-    }
-
-
-def photo_reader(cfg: Config, **augmentation: Any) -> Callable[[str | Path], Tensor]:
-    """A function from the path of a photo to the model's input, (C, H, W)."""
+def check_takes_photos(cfg: Config) -> None:
     channels, mode = cfg["input_size"][0], image_mode(cfg)
     if channels not in (1, 3):
         raise ValueError(f"photos have 1 or 3 channels, but this model takes {channels}")
     modes = ("RGB", "YCbCr", "HSV") if channels == 3 else ("L",)
     if mode not in modes:
         raise ValueError(f"this model was trained with --input-img-mode {mode}, but we support {', '.join(modes)}")
+
+
+def photo_reader(cfg: Config, **augmentation: Any) -> Callable[[str | Path], Tensor]:
+    """A function from the path of a photo to the model's input, (C, H, W)."""
+    check_takes_photos(cfg)
     transform = create_transform(**{key: cfg[key] for key in PREPROCESSING}, **augmentation)
-    return lambda path: transform(open_image(path, mode, transparency(cfg)))
-
-
-def check_pooled(outputs: Tensor) -> None:
-    if outputs.dim() != 2:
-        raise ValueError('the model gives a result for each position, as with global_pool="". Build it with a pooling')
-
-
-def kl_divergence(reference: Tensor, logits: Tensor, activation: str = "softmax") -> Tensor:
-    """KL(reference, logits), averaged over a batch, and with a sigmoid over the labels too."""
-    if activation == "sigmoid":  # each label is a choice of two
-        reference = F.pad(reference.reshape(-1, 1), (0, 1))
-        logits = F.pad(logits.reshape(-1, 1), (0, 1))
-    return F.kl_div(logits.log_softmax(1), reference.log_softmax(1), log_target=True, reduction="batchmean")
+    return lambda path: transform(open_image(path, image_mode(cfg), transparency(cfg)))

@@ -1,8 +1,8 @@
-"""Finding photos, and opening them upright."""
+"""Opening a photo upright."""
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,33 +19,6 @@ class ImageError(ValueError):
         super().__init__(f"{path}: {getattr(cause, 'strerror', None) or cause}")
 
 
-def photos_below(folder: str | Path, report: Callable[[ImageError], None]) -> list[str]:
-    """By their extensions, in name order and without hidden ones."""
-    formats = Image.registered_extensions()
-    suffixes = {suffix for suffix, name in formats.items() if Image.MIME.get(name, "").startswith("image/")}
-    suffixes |= {".heic", ".heif"}  # these need a plugin, but a folder from a phone should get errors, not silence
-    photos: list[str] = []
-    visited = set()
-    for root, folders, files in os.walk(folder, onerror=lambda e: report(ImageError(e.filename, e)), followlinks=True):
-        visited.add(os.path.realpath(root))
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        folders[:] = [name for name in folders if os.path.realpath(Path(root, name)) not in visited]  # links can loop
-        names = [name for name in sorted(files) if not name.startswith(".") and Path(name).suffix.lower() in suffixes]
-        photos += [os.path.join(root, name) for name in names]
-    return photos
-
-
-def find_images(paths: Iterable[str | Path], report: Callable[[ImageError], None]) -> list[str]:
-    """Files as given, and the photos in and below folders."""
-    found = []
-    for path in paths:
-        images = photos_below(path, report) if os.path.isdir(path) else [str(path)]
-        if not images:
-            report(ImageError(path, "no images in this folder"))
-        found += images
-    return found
-
-
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
     """With our limits in place of Pillow's. Editors write more than its 1 MB of metadata into a PNG."""
@@ -56,7 +29,8 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")
-            with Image.open(path) as image:
+            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that it has to turn.
+            with open(path, "rb") as file, Image.open(file) as image:
                 yield image
     finally:
         PngImagePlugin.MAX_TEXT_CHUNK = pillows_limit

@@ -1,14 +1,59 @@
-"""An exported file in onnxruntime."""
+"""An exported file: its metadata, whose values are all JSON, and running it in onnxruntime."""
 
+import json
+from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from ..load import Options
-from ..load.labels import given_labels
-from . import require
-from .metadata import decode
+from .config import PREPROCESSING, Config, as_notes
+from .load import Options
+from .load.labels import choose_labels
+from .outputs import class_names, usage
+
+FORMAT_KEY = "timm_refined_format"
+
+
+def require(*modules: str) -> None:
+    try:
+        for module in modules:
+            import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"ONNX files need {module}: run `pip install onnx onnxruntime onnxscript`, "
+            'or `pip install ".[onnx]"` in a clone'
+        ) from error
+
+
+def encode(cfg: Config) -> dict[str, str]:
+    values = {FORMAT_KEY: 3, "labels": class_names(cfg), **usage(cfg)}
+    return {key: json.dumps(value) for key, value in values.items()}
+
+
+def decode(metadata: Mapping[str, str], name: str) -> Config:
+    """A config like that of the model. Format 2 lacks `transparency`, and format 1 all that `notes` hold."""
+    if FORMAT_KEY not in metadata:
+        raise ValueError(f"{name} holds no labels or preprocessing; write it with `timm-refined export`")
+    if metadata[FORMAT_KEY] not in ("1", "2", "3"):
+        raise ValueError(f"{name} has format {metadata[FORMAT_KEY]}, which needs a later timm_refined")
+    try:
+        cfg = {key: json.loads(metadata[key]) for key in PREPROCESSING}
+        labels = json.loads(metadata["labels"])
+        activation, threshold, image_mode, transparency = (
+            json.loads(metadata.get(key, "null")) for key in ("activation", "threshold", "image_mode", "transparency")
+        )
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"{name} has damaged metadata: {error!r}") from error
+    task = {"sigmoid": "multilabel", "none": "regression"}.get(activation)
+    notes = {
+        "task": task,
+        "multilabel_threshold": threshold,
+        "input_img_mode": image_mode,
+        "transparency": transparency,
+    }
+    return cfg | {"label_names": labels, "num_classes": len(labels), "notes": as_notes(notes)}
 
 
 class ExportedModel:
@@ -44,7 +89,7 @@ class ExportedModel:
         options = options or Options()
         if options != Options(class_map=options.class_map, data_dir=options.data_dir):
             raise ValueError(f"{name} holds its own preprocessing; to change that, export it again")
-        self.pretrained_cfg = cfg | given_labels(options, cfg["num_classes"])
+        self.pretrained_cfg = cfg | choose_labels(options, cfg, cfg["num_classes"])
 
     def __call__(self, images: Tensor) -> Tensor:
         (outputs,) = self.session.run(None, {self.session.get_inputs()[0].name: images.numpy()})

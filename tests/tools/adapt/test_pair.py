@@ -11,9 +11,10 @@ from safetensors.torch import save_file
 from timm.models import save_for_hf
 
 from helpers import FED, NARROW, SWIN, assert_close, command, from_folder, narrow, photo, save_checkpoint, succeeded
-from timm_refined import WeightsError, adapt
+from timm_refined import WeightsError, adapt, publish
+from timm_refined.tools.config import PREPROCESSING
 from timm_refined.tools.load import load_model
-from timm_refined.tools.load.config import PREPROCESSING, usage
+from timm_refined.tools.outputs import usage
 
 S3, BASE_384 = "swin_s3_tiny_224", "swin_base_patch4_window12_384"
 
@@ -187,3 +188,13 @@ def test_a_prefix_or_a_revision_means_the_hub_whatever_lies_in_the_folder(images
     flags = ["--model", "winter_vit_tiny", "--images", images, "--out", "out", "--source", source]
     succeeded(command("adapt", *flags, cwd=tmp_path, env=fake_hub.environment))
     assert from_folder(tmp_path / "out").pretrained_cfg["label_names"][0] == label
+
+
+@pytest.mark.parametrize("stated_in", ["config", "card"])
+def test_the_sources_licence_wins_over_that_of_the_folder_that_is_replaced(follows, tmp_path, stated_in):
+    publish(narrow("refined_tiny", depths=(1,), img_size=32), tmp_path / "out", license="mit")
+    in_config = {"pretrained_cfg": {"license": "cc-by-nc-4.0" if stated_in == "config" else None}}
+    save_for_hf(swin := narrow(SWIN, img_size=32), tmp_path / "swin", in_config)
+    if stated_in == "card":
+        (tmp_path / "swin" / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
+    assert follows(tmp_path / "swin", swin, (32, 32), {"overwrite": True})["license"] == "cc-by-nc-4.0"

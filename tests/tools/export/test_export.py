@@ -14,8 +14,8 @@ from torch.nn.utils import prune
 
 from helpers import SWIN, TINY, assert_close, call, from_folder, full_disk, kl, narrow, photo, save_checkpoint
 from timm_refined import export
-from timm_refined.tools.export.runtime import ExportedModel
 from timm_refined.tools.export.simplify import simplify
+from timm_refined.tools.onnx_file import ExportedModel
 
 pytestmark = pytest.mark.slow
 LABELS = [f'kind "{index}"\n종류' for index in range(10)]

@@ -25,9 +25,10 @@ from helpers import (
     succeeded,
 )
 from timm_refined import draw, explain, export, publish
-from timm_refined.tools.export.runtime import ExportedModel
+from timm_refined.tools.config import image_mode
 from timm_refined.tools.load import Options, load_model
-from timm_refined.tools.load.config import image_mode, kl_divergence
+from timm_refined.tools.onnx_file import ExportedModel
+from timm_refined.tools.outputs import kl_divergence
 
 SMALL = {"embed_dim": 16, "depths": (1,), "num_heads": (2,), "window_size": 4, "img_size": 32}
 DEPLOY = Path(__file__).parents[3] / "docs" / "deploy.md"
@@ -114,7 +115,12 @@ def test_a_real_run_on_cut_outs_in_hsv_predicts_as_it_was_validated(scripts, tmp
 
 @pytest.mark.parametrize(
     ("args", "size"),
-    [({"img_size": 64}, 64), ({"task": "classification"}, 96), ({"task": "classification", "img_size": 64}, 64)],
+    [
+        ({"img_size": 64}, 64),
+        ({"img_size": 96, "input_size": [3, 48, 48]}, 48),
+        ({"task": "classification"}, 96),
+        ({"task": "classification", "img_size": 64}, 64),
+    ],
 )
 def test_the_size_is_the_one_that_its_train_py_fed(args, size, tmp_path):
     model = narrow("refined_tiny", img_size=96)

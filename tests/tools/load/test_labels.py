@@ -7,9 +7,10 @@ import timm
 from timm.models import save_for_hf
 
 from helpers import SWIN, call, from_folder, image_folders, narrow, predictions, save_checkpoint
-from timm_refined.tools.export.runtime import ExportedModel
+from timm_refined import publish
 from timm_refined.tools.load import Options, load_model
-from timm_refined.tools.load.config import class_names
+from timm_refined.tools.onnx_file import ExportedModel
+from timm_refined.tools.outputs import class_names
 
 SMALL = {"embed_dim": 16, "depths": (2,), "num_heads": (2,), "window_size": 4, "img_size": 32}
 
@@ -79,9 +80,7 @@ def test_names_that_the_checkpoint_holds(trained, args, expected):
     assert names(trained(**args)) == expected
 
 
-@pytest.mark.parametrize(
-    "text", ["pear\n사과\nfig", "\ufeffpear\r\n사과\r\nfig\r\n", "pear \n 사과\nfig\n\n\n"], ids=ascii
-)
+@pytest.mark.parametrize("text", ["pear\n사과\nfig", "pear\r\n사과\r\nfig\r\n", "pear \n 사과\nfig\n\n\n"], ids=ascii)
 def test_a_class_map_as_people_save_it(trained, tmp_path, text):
     (tmp_path / "map.txt").write_bytes(text.encode())
     assert names(trained(), class_map="map.txt") == ["pear", "사과", "fig"]
@@ -92,6 +91,7 @@ def test_a_class_map_as_people_save_it(trained, tmp_path, text):
     [
         ("map.txt", "a\nb\nc".encode("utf-16"), "UTF-8"),
         ("map.txt", b"a\nb\nc\nd", "4 entries"),
+        ("map.txt", "a\nb\nc".encode("utf-8-sig"), "byte order mark"),
         ("map.txt", b"", "0 entries"),
         ("map.txt", b"a\nb\na", "'a' 2 times"),
         ("map.pkl", pickle.dumps({0: "a", 1: "b"}), "must map names to indices"),
@@ -110,6 +110,7 @@ def test_a_class_map_that_cannot_be_right_is_refused(trained, tmp_path, file, da
         (["Cat", "cat", "dog"], {}, "by chance"),
         (["01", "1", "dog"], {}, "by chance"),
         ("abcd", {}, "has 4 classes, but the model has 3"),
+        ("abc", {"dataset": "hfds/user/pets"}, "give --class-map"),
         ("abc", {"class_map": "map.txt"}, "give --class-map, not --data-dir"),
     ],
 )
@@ -118,11 +119,28 @@ def test_folders_that_do_not_show_the_order_are_refused(trained, tmp_path, class
         names(trained(**args), data_dir=image_folders(tmp_path / "other", classes, 1))
 
 
-def test_folders_are_read_from_the_runs_split_and_never_replace_a_map_that_it_holds(trained, tmp_path):
+def test_folders_are_read_from_the_runs_split(trained, tmp_path):
     (tmp_path / "photos" / "train").rename(tmp_path / "photos" / "fit")
     (tmp_path / "photos" / "validation" / "glass").rename(tmp_path / "photos" / "validation" / "other")
     assert names(trained(train_split="fit"), data_dir="photos") == ["glass", "metal", "paper"]
-    assert names(trained(class_map={"b": 0, "a": 1, "c": 2}), data_dir="photos") == ["b", "a", "c"]
+
+
+@pytest.mark.parametrize("published", [False, True])
+def test_folders_never_change_a_models_own_names_or_their_order(trained, tmp_path, published):
+    model = trained(class_map={"fox": 0, "cat": 1, "dog": 2})
+    if published:
+        publish(model, model := tmp_path / "model")
+    assert names(model, data_dir=image_folders(tmp_path / "pets", ["cat", "dog", "fox"], 1)) == ["fox", "cat", "dog"]
+    for folder, cause in [("photos", "lacks the model's class cat"), ("absent", "there is no absent")]:
+        with pytest.raises(ValueError, match=cause):
+            names(model, data_dir=folder)
+
+
+def test_a_run_with_torchvisions_reader_has_its_order(trained, tmp_path):
+    data, dataset = image_folders(tmp_path / "insects", ["ant", "bee", "Wasp"], 1), "torch/image_folder"
+    assert names(trained(), data_dir=data) == ["ant", "bee", "Wasp"]
+    assert names(trained(dataset=dataset), data_dir=data) == ["Wasp", "ant", "bee"]
+    assert names(trained(dataset=dataset, class_map={"ant": 0, "bee": 1, "Wasp": 2})) == ["Wasp", "ant", "bee"]
 
 
 def test_a_tar_file_and_wordnet_ids(trained, tmp_path):
@@ -133,7 +151,7 @@ def test_a_tar_file_and_wordnet_ids(trained, tmp_path):
 
 
 @pytest.mark.parametrize("saved", [list("abcde"), {"0": "a", "4": "e"}], ids=str)
-@pytest.mark.parametrize("count", [3, 7])
+@pytest.mark.parametrize("count", [3, 5, 7])
 def test_names_for_another_head_are_not_used(saved, count):
     model = narrow("refined_tiny", num_classes=5)
     model.pretrained_cfg.update(label_names=saved, num_classes=5)

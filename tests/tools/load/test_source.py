@@ -1,16 +1,14 @@
 import json
 
 import pytest
+import torch
 from timm.models import save_for_hf
 
-from helpers import SWIN, call, image_folders, narrow, save_checkpoint
-from timm_refined.tools.load import load_model
+from helpers import NARROW, SWIN, call, image_folders, narrow, save_checkpoint
+from timm_refined.tools.load import Options, load_model
 from timm_refined.tools.load.source import find_source
 
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here")
 
 
 def test_a_prefix_always_wins(tmp_path):
@@ -93,3 +91,59 @@ def test_no_message_advises_letting_a_file_run_code(image, tmp_path, capsys):
     (tmp_path / "page.pth").write_text("{not a checkpoint}")
     assert call("predict", image, "--model", "page.pth") == 1
     assert "weights_only" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("config", [None, {"model_type": "swin", "id2label": dict(enumerate("abcdefghij"))}], ids=str)
+def test_only_weights_under_a_standard_name_take_the_config_and_base_always_wins(config, tmp_path):
+    save_for_hf(narrow("refined_tiny"), tmp_path, {"label_names": list("abcdefghij")}, None, True)
+    if config:
+        (tmp_path / "config.json").write_text(json.dumps(config))
+    torch.save(narrow("refined_tiny").state_dict(), "mine.pth")
+    with pytest.raises(ValueError, match="--base"):
+        load_model("mine.pth")
+    for file in ("mine.pth", "model.safetensors"):
+        assert "label_names" not in load_model(file, Options("refined_tiny", NARROW)).pretrained_cfg
+
+
+def test_a_checkpoint_is_read_once(tmp_path, monkeypatch):
+    path, load, reads = save_checkpoint(tmp_path, narrow("refined_tiny")), torch.load, []
+    monkeypatch.setattr(torch, "load", lambda file, **kwargs: reads.append(file) or load(file, **kwargs))
+    load_model(path)
+    assert reads == [path]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["run/last.pth.tar", "--base", "model", "--model-kwargs", "cluster_size=16"], "leave out --model-kwargs"),
+        (["model", "--model-kwargs", "cluster_size=16"], "leave out --model-kwargs"),
+        (["model", "--base", "refined_tiny"], "leave out --base"),
+        (["model/model.safetensors", "--model", "refined_tiny", "--base", SWIN], "give only one"),
+        (["model", "--class-map", "a.txt", "--data-dir", "photos"], "give only one"),
+        (["model", "--crop-pct", 90], "0.9 for 90%"),
+        (["model", "--mean", 124, 116, 104], "--mean 0.486 0.455 0.408"),
+        (["model", "--std", 58], "--std 0.227"),
+        (["model", "--size", 64, 10**6], "limit"),
+        (["model", "--crop-pct", 0.0001], "limit"),
+    ],
+)
+def test_a_flag_is_used_or_refused(flags, cause, tmp_path, capsys):
+    save_for_hf(model := narrow("refined_tiny", depths=(2,)), "model", safe_serialization=True)
+    save_checkpoint(tmp_path / "run", model, model="local-dir:model")
+    assert call("publish", *flags, "--out", "out") == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_a_stored_folder_on_another_scale_still_opens():
+    save_for_hf(narrow("refined_tiny", depths=(2,)), "model", data_config={"mean": [124, 116, 104], "crop_pct": 90})
+    cfg = load_model("model").pretrained_cfg
+    assert (cfg["mean"], cfg["crop_pct"]) == ((124, 116, 104), 90)
+
+
+@pytest.mark.parametrize("name", [SWIN, "refined_tiny"])
+def test_a_config_past_the_limits_is_refused(name, tmp_path):
+    save_for_hf(narrow(name, depths=(2,)), tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_args": {"depths": [10**7]}}))
+    with pytest.raises(ValueError, match="the limit is 256"):
+        load_model(tmp_path)

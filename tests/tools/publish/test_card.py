@@ -20,11 +20,17 @@ def trained(tmp_path, monkeypatch):
     return trained
 
 
-@pytest.mark.parametrize("args", [{}, {"task": "multilabel"}, {"input_img_mode": "HSV"}], ids=str)
+@pytest.mark.parametrize(
+    ("args", "transparency"),
+    [({}, "white"), ({"task": "multilabel"}, None), ({"input_img_mode": "HSV"}, None)],
+    ids=str,
+)
 @pytest.mark.slow
-def test_the_examples_print_what_predict_gives(trained, args, tmp_path, capsys):
-    publish(trained(**args), "model")
-    photo().save("photo.jpg")
+def test_the_examples_print_what_predict_gives_for_a_cut_out(trained, args, transparency, tmp_path, capsys):
+    publish(trained(**args), "model", transparency=transparency)
+    cut_out = photo()
+    cut_out.putalpha(photo(1).convert("1"))
+    cut_out.save("photo.jpg", "PNG")
     expected = predictions(capsys, "photo.jpg", "model")[0]
     (_, with_timm), *others = code_blocks(tmp_path / "model" / "README.md", "python")
     exec(with_timm, {})
@@ -34,17 +40,6 @@ def test_the_examples_print_what_predict_gives(trained, args, tmp_path, capsys):
         exec(with_transformers, {})
         printed = ast.literal_eval(capsys.readouterr().out)
         assert {entry["label"]: entry["score"] for entry in printed} == pytest.approx(expected, abs=1e-5)
-
-
-@pytest.mark.parametrize("transparency", ["white", "ignored"])
-def test_the_example_sees_a_cut_out_as_predict_does(trained, transparency, tmp_path, capsys):
-    publish(trained(), "model", transparency=transparency)
-    cut_out = photo()
-    cut_out.putalpha(photo(1).convert("1"))
-    cut_out.save("photo.jpg", "PNG")
-    expected = predictions(capsys, "photo.jpg", "model")[0]
-    exec(code_blocks(tmp_path / "model" / "README.md", "python")[0][1], {})
-    assert capsys.readouterr().out.splitlines() == [f"{value:.1%} {name}" for name, value in expected.items()]
 
 
 def test_it_has_the_preprocessing_and_the_score_but_no_install_by_name(trained, tmp_path):

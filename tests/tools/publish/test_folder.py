@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,7 @@ import torch
 
 from helpers import assert_same_weights, call, contents, from_folder, full_disk, narrow
 from timm_refined import publish
+from timm_refined.tools.load import load_model
 
 LABELS = list("abcdefghij")
 
@@ -82,3 +84,28 @@ def test_the_source_is_never_overwritten(out, tmp_path, source):
         (tmp_path / "links" / name).symlink_to(out / name)
     with pytest.raises(ValueError, match="holds the source"):
         publish(tmp_path / source, out, overwrite=True)
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+@pytest.mark.parametrize("stop", [1, 2, 3])
+def test_a_stop_between_two_files_leaves_no_mixed_model_and_the_retry_works(out, stop, replaces, monkeypatch):
+    if replaces:
+        publish(model(), out, labels=LABELS, license="mit")
+    replace, moved = os.replace, []
+
+    def stopping(source, target):
+        if len(moved) == stop:
+            raise KeyboardInterrupt
+        moved.append(replace(source, target))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", stopping)
+        publish(new := model(), out, labels=LABELS[::-1], overwrite=replaces)
+    with pytest.raises(ValueError, match="was stopped"):
+        load_model(out)
+    with pytest.raises(KeyError, match="architecture"):
+        from_folder(out)
+    publish(new, out, labels=LABELS[::-1], overwrite=replaces)
+    assert_same_weights(from_folder(out), new)
+    cfg = from_folder(out).pretrained_cfg
+    assert (cfg["label_names"], cfg.get("license")) == (LABELS[::-1], "mit" if replaces else None)

@@ -123,10 +123,17 @@ def test_what_is_not_our_training_checkpoint_is_refused(checkpoint, out, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "flags", [["--private"], ["--repo", "no-user"], ["--repo", "a/b c"], ["--license", "mit\ntags: x"]]
+    ("flags", "cause"),
+    [
+        (["--private"], "needs --repo"),
+        (["--repo", "no-user"], "takes USER/NAME"),
+        (["--repo", "a/b c"], "Repo id must use"),
+        (["--license", "mit\ntags: x"], "the Hub's name for a licence"),
+    ],
 )
-def test_bad_flags_are_refused_before_any_work(checkpoint, out, flags):
-    assert call("publish", checkpoint(), "--out", out, *flags) == 1
+def test_bad_flags_are_refused_before_any_work(out, flags, cause, capsys):
+    assert call("publish", "absent.pth", "--out", out, *flags) == 1
+    assert cause in capsys.readouterr().err
     assert not out.exists()
 
 
@@ -136,12 +143,14 @@ def test_upload_and_download_with_the_real_client(checkpoint, out, fake_hub, tmp
     out.mkdir()
     (out / "README.md").write_text("An earlier card")
     (out / ".env").write_text("not for the Hub")
+    fake_hub.private["user/model"] = True
+    fake_hub.files["user/model"] = {"README.md": b"---\nlicense: cc-by-4.0\n---\nBy hand"}
     flags = ["--out", out, "--repo", "user/model", "--private", "--overwrite"]
     succeeded(command("publish", path, *flags, env=fake_hub.environment))
     (out / ".env").unlink()
     (out / "README.old.md").unlink()
     assert fake_hub.files == {"user/model": contents(out)}
-    assert fake_hub.private == {"user/model": True}
+    assert ModelCard.load(out / "README.md").data.license == "cc-by-4.0"
     assert "'hf-hub:user/model'" in (out / "README.md").read_text()
     photo().save(tmp_path / "a.png")
     flags = ["predict", tmp_path / "a.png", "--json", "--model"]
@@ -168,7 +177,10 @@ def test_what_would_stop_an_upload_is_found_before_anything_is_written(checkpoin
 @pytest.mark.slow
 def test_a_failed_upload_says_why_and_keeps_the_folder(checkpoint, out, fake_hub):
     fake_hub.refuse_commits = True
-    result = command("publish", checkpoint(), "--out", out, "--repo", "user/model", env=fake_hub.environment)
+    result = command(
+        "publish", checkpoint(), "--out", out, "--repo", "user/model", "--private", env=fake_hub.environment
+    )
+    assert fake_hub.private == {"user/model": True}
     assert (result.returncode, "Storage quota exceeded" in result.stderr) == (1, True)
     assert (sorted(contents(out)), fake_hub.files) == (FILES, {})
 

@@ -14,10 +14,10 @@ from ...weights.calibrate import calibrate
 from ...weights.parts import has_clusters
 from ..device import choose_device
 from ..load import Options
-from ..load.config import activation, kl_divergence
 from ..load.source import find_source
-from ..publish.card import model_card
-from ..publish.folder import check_output_dir, inherit_from_earlier_model, write_folder
+from ..outputs import activation, kl_divergence
+from ..save.card import model_card
+from ..save.folder import check_output_dir, inherit_from_earlier_model, write_folder
 from .distil import distil
 from .pair import convert, load_source
 from .progress import Progress

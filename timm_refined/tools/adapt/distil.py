@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...weights.layouts import Weights
 from ...weights.parts import part_of
-from ..load.config import activation, kl_divergence
+from ..outputs import activation, kl_divergence
 from .progress import Progress
 from .sample import BATCH_SIZE, batches
 

@@ -1,7 +1,6 @@
 """The Swin that `adapt` starts from, and the model that is converted from it."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,14 @@ from ...weights.layouts import dimensions_of
 from ...weights.parts import custom_keys, is_swin
 from ...weights.read import WeightsError, describe_source, read_weights
 from ...weights.resize import resize_weights, windows_of
+from ..config import PREPROCESSING
 from ..load import Options, load_model
-from ..load.config import PREPROCESSING
+from ..load.complete import complete_config
 from ..load.foreign import SWIN, load_swin
 from ..load.labels import imagenet_labels
-from ..load.model import complete_config
+from ..load.model import stated_in_config
 from ..load.source import find_source
-from ..publish.folder import check_named
+from ..save.folder import check_named
 
 _RESIZING = ("img_size", "window_size", "patch_size", "in_chans", "always_partition")
 _NOT_IN_WEIGHTS = ("img_size", "window_size", "always_partition", "global_pool")
@@ -32,14 +32,14 @@ _NOT_IN_WEIGHTS = ("img_size", "window_size", "always_partition", "global_pool")
 def _swin_of_tag(name: str, options: Options) -> Any:
     """The Swin that `pretrained=True` converts for one of our names."""
     cfg: Any = timm.get_pretrained_cfg(name)
-    stated = {key: getattr(cfg, key) for key in PREPROCESSING}
+    stated = {key: getattr(cfg, key) for key in (*PREPROCESSING, "license")}
     size = variant_of(name).arguments.get("img_size")
     if cfg.tag:
         stated |= imagenet_labels()
     elif size:  # a variant with weights of its own
         stated["input_size"] = (cfg.input_size[0], *to_2tuple(size))
-    swin = load_swin(read_weights(cfg), describe_source(cfg), stated, options)
-    complete_config(swin, options)
+    swin, stated = load_swin(read_weights(cfg), describe_source(cfg), stated, {}, options)
+    complete_config(swin, stated, options)
     return swin.eval()
 
 
@@ -57,7 +57,7 @@ def load_source(model: str, source: str | Path | None, model_kwargs: dict[str, A
             raise WeightsError(f"{source} is no file or folder, and not one of timm's Swins (V1).")
     # For bare weights, these arguments say what the file does not.
     stated = {key: value for key, value in model_kwargs.items() if key in _NOT_IN_WEIGHTS}
-    swin = load_model(source, replace(options, model_kwargs=stated))
+    swin = load_model(source, options, if_bare=stated)
     if not isinstance(swin, SwinTransformer) or not is_swin(swin.state_dict()):
         raise WeightsError(f"{source} is not a Swin, so there is nothing to convert.")
     return swin
@@ -94,7 +94,7 @@ def convert(name: str, swin: Any, model_kwargs: dict[str, Any]) -> tuple[Any, An
     check_fit(weights, model.state_dict(), swin.state_dict(), "the source")
     model.load_state_dict(weights)
 
-    model.pretrained_cfg = swin.pretrained_cfg | {"architecture": model.pretrained_cfg["architecture"], "license": None}
+    model.pretrained_cfg = swin.pretrained_cfg | {"architecture": model.pretrained_cfg["architecture"]}
     size = model.patch_embed.img_size if "img_size" in asked else None
-    complete_config(model, Options(size=size))
+    complete_config(model, stated_in_config(model), Options(size=size))
     return model.eval(), teacher.eval()

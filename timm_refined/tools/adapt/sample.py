@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..images import ImageError, find_images, open_image
-from ..load.config import photo_reader
+from ..config import photo_reader
+from ..images import ImageError, open_image
+from ..photos import find_images
 
 BATCH_SIZE = 4
 

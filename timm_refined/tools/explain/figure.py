@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ...models.refined import RefinedTransformer
 from ...weights.parts import parts_in
-from ..load.config import image_mode
+from ..config import image_mode
+from ..plotting import figure_class
 from . import refined, winter_vit
 from .panel import Row, StageView, mark
 from .values import Explanation, explain
@@ -20,16 +21,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHARACTERS_A_COLUMN = 26  # of a heading
-
-
-def figure_class() -> "type[Figure]":
-    try:
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise ImportError(
-            'drawing needs matplotlib: run `pip install matplotlib`, or `pip install ".[plot]"` in a clone'
-        ) from error
-    return Figure
 
 
 def _photo(model: Any, image: Tensor) -> np.ndarray:

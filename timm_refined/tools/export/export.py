@@ -15,10 +15,8 @@ from ...layers import ClusterAttention
 from ...weights.calibrate import smooth_noise
 from ..files import check_writable, write_whole
 from ..load import Options, load_model
-from ..load.config import activation, check_pooled, kl_divergence
-from . import require
-from .metadata import encode
-from .runtime import ExportedModel
+from ..onnx_file import ExportedModel, encode, require
+from ..outputs import activation, check_pooled, kl_divergence
 
 MAX_SIDE = 2048
 TRACED_BATCH, CHECKED_BATCH = 2, 3
@@ -83,7 +81,7 @@ def _graph(model: nn.Module, images: Tensor, int8: bool, progress: Callable[[str
 
 def _check_size(size: Sequence[int]) -> None:
     if max(size) > MAX_SIDE:
-        raise ValueError(f"a file takes at most {MAX_SIDE} pixels a side, not {size[0]}x{size[1]}; give another --size")
+        raise ValueError(f"a file takes at most {MAX_SIDE} pixels a side, not {max(size)}; give another --size")
 
 
 def _check_file(data: bytes, model: Any, images: Tensor, expected: Tensor, int8: bool) -> ExportReport:
@@ -126,10 +124,9 @@ def export(
     if out.suffix.lower() != ".onnx":
         raise ValueError(f"the file to write must end in .onnx, unlike {out}")
     check_writable(out.parent)
-    load_options = Options(size=size, **options)
     if size:
         _check_size(size)
-    network = load_model(model, load_options)
+    network = load_model(model, Options(size=size, **options))
     channels, height, width = network.pretrained_cfg["input_size"]
     _check_size((height, width))
     if 4 * sum(parameter.numel() for parameter in network.parameters()) > MAX_BYTES:

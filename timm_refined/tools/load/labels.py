@@ -14,9 +14,12 @@ from timm.data.readers.class_map import load_class_map
 from timm.utils import natural_key
 from torch import Tensor
 
-from .config import Config
+from ..config import Config
+from ..outputs import has_class_names
+from ..photos import class_name
 from .options import Options
 
+TORCHVISION_FOLDERS = ("torch/image_folder", "torch/folder")  # values of train.py's --dataset
 # Digests of the heads of the Swins that our tags convert. A model that has one of them gives ImageNet's classes.
 _IMAGENET_HEADS = ("7609c72b3acbb36d", "3640b9e0c71dc6cd", "a8a00a39fe8ab0db")
 
@@ -31,16 +34,16 @@ def is_imagenet_head(weight: Tensor) -> bool:
     return digest.hexdigest()[:16] in _IMAGENET_HEADS
 
 
-def saved_labels(cfg: Config, num_classes: int) -> Config:
-    """The labels of a timm config, unless they were written for another head."""
-    names = cfg.get("label_names") or []
+def _stated_labels(stated: Config, num_classes: int) -> Config:
+    """Unless they were written for another head."""
+    names = stated.get("label_names") or []
     if isinstance(names, dict):  # by index, with gaps
         by_index = {int(index): name for index, name in names.items()}
-        count = max(max(by_index) + 1, cfg.get("num_classes", 0))
+        count = max(max(by_index) + 1, stated.get("num_classes", 0))
         names = [by_index.get(index, str(index)) for index in range(count)]
     if not names or len(names) != num_classes:
         return {}
-    return {"label_names": list(names), "label_descriptions": cfg.get("label_descriptions")}
+    return {"label_names": list(names), "label_descriptions": stated.get("label_descriptions")}
 
 
 def named(names: list[str]) -> Config:
@@ -55,9 +58,14 @@ def _read_class_map(path: Path) -> dict[Any, Any]:
     try:
         if path.suffix.lower() != ".txt":
             return load_class_map(str(path))
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").split("\n")]
+        lines = [line.strip() for line in path.read_text(encoding="utf-8").split("\n")]
     except (AssertionError, OSError, ValueError, EOFError, pickle.UnpicklingError) as error:
         raise ValueError(f"cannot read the class map {path}, a UTF-8 .txt or a .pkl file: {error}") from error
+    if lines[0].startswith("\ufeff"):
+        raise ValueError(
+            f"the class map {path} starts with a byte order mark, which makes train.py skip its first class. "
+            "Save it as UTF-8 without the mark, and train again if the run used this file"
+        )
     for name, count in Counter(lines).items():
         if name and count > 1:
             raise ValueError(f"the class map {path} has {name!r} {count} times")
@@ -80,34 +88,51 @@ def names_in_class_map(index_of: dict[Any, Any], num_classes: int) -> list[str]:
     return [" + ".join(names_of.get(index, [str(index)])) for index in range(num_classes)]
 
 
-def _names_in_folder(data_dir: Path, split: str) -> list[str]:
-    """In the order that timm's reader gives them."""
+def _names_in_folder(data_dir: Path, dataset: str, split: str) -> list[str]:
+    """In the order of the reader that the run used."""
     if not data_dir.exists():
         raise ValueError(f"there is no {data_dir}")
+    if "/" in dataset and dataset not in TORCHVISION_FOLDERS:
+        raise ValueError(f"folders do not show the order of the classes in {dataset}; give --class-map")
     try:
-        reader = create_dataset("", str(data_dir), split).reader
+        photos = create_dataset(dataset, str(data_dir), split)
     except (RuntimeError, tarfile.TarError) as error:
         raise ValueError(f"{data_dir} cannot be read: {error}") from error
-    index_of = reader.class_to_idx if hasattr(reader, "class_to_idx") else reader.class_name_to_idx
-    names = sorted(index_of, key=index_of.get)
+    if dataset in TORCHVISION_FOLDERS:
+        return photos.classes
+    index_of = getattr(photos.reader, "class_to_idx", None) or photos.reader.class_name_to_idx
+    return sorted(index_of, key=index_of.get)
+
+
+def _from_folders(data_dir: Path, own: Config, run: dict[str, Any]) -> list[str]:
+    """Folders name the classes of a model that has no names. They never change a model's own names or their order."""
+    dataset = str(run.get("dataset") or "").lower()
+    names = _names_in_folder(data_dir, dataset, run.get("train_split", "train"))
+    if has_class_names(own):
+        if missing := set(map(class_name, own["label_names"])) - set(map(class_name, names)):
+            raise ValueError(f"{data_dir} lacks the model's class {min(missing)}; leave out --data-dir")
+        return own["label_names"]
+    if dataset in TORCHVISION_FOLDERS:  # which takes no class map, and sorts by characters
+        return names
+    if run.get("class_map"):
+        raise ValueError("its classes have the order of a class map, not of folders; give --class-map, not --data-dir")
     for first, second in pairwise(names):
         if natural_key(first) == natural_key(second):
             raise ValueError(f"timm numbers the folders {first} and {second} by chance; give the run's --class-map")
     return names
 
 
-def given_labels(options: Options, num_classes: int, split: str = "train") -> Config:
-    """The labels that the user gives, if any."""
+def choose_labels(options: Options, stated: Config, num_classes: int) -> Config:
+    """Those that the user gives, or else those that the source states."""
+    own = _stated_labels(stated, num_classes)
     if options.class_map:
         names = names_in_class_map(_read_class_map(Path(options.class_map)), num_classes)
     elif options.data_dir:
-        names = _names_in_folder(Path(options.data_dir), split)
-    elif options.labels is not None and not isinstance(options.labels, str | dict | set):
-        names = [str(name) for name in options.labels]
+        names = _from_folders(Path(options.data_dir), own, stated.get("run_args", {}))
     elif options.labels is not None:
-        raise ValueError("labels is a list of names, in the order of the model's outputs")
+        names = [str(name) for name in options.labels]
     else:
-        return {}
+        return own
     if len(names) != num_classes:
         raise ValueError(f"{options.data_dir or 'labels'} has {len(names)} classes, but the model has {num_classes}")
-    return named(names)
+    return own if names == own.get("label_names") else named(names)

@@ -30,20 +30,34 @@ class Options:
     transparency: str | None = None  # "white" or "ignored"
 
     def __post_init__(self) -> None:
-        if self.labels is not None and (self.class_map or self.data_dir):
-            raise ValueError("give labels, or a class map or data folder, but not both")
+        if sum(given is not None for given in (self.labels, self.class_map, self.data_dir)) > 1:
+            raise ValueError("--class-map, --data-dir and labels each name the classes, so give only one")
+        if isinstance(self.labels, str | dict | set):
+            raise ValueError("labels is a list of names, in the order of the model's outputs")
         if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
             raise ValueError(f"the size is a height and a width in pixels, not {self.size}")
+        if self.crop_pct is not None and not 0 < self.crop_pct <= 2:
+            raise ValueError(f"--crop-pct is a share above 0 and up to 2, such as 0.9 for 90%, not {self.crop_pct:g}")
         if self.transparency not in (None, "white", "ignored"):
             raise ValueError(f'the transparency is "white" or "ignored", not {self.transparency!r}')
 
     def preprocessing(self, channels: int) -> dict[str, Any]:
         """Those that were given, under the keys of timm's config."""
-        values = {
+        values: dict[str, Any] = {
             "input_size": (channels, *self.size) if self.size else None,
             "mean": None if self.mean is None else _floats(self.mean),
             "std": None if self.std is None else _floats(self.std),
             "crop_pct": self.crop_pct,
             "interpolation": self.interpolation,
         }
+        for key in ("mean", "std"):
+            if channels == 3 and any(value > 1 for value in values[key] or ()):
+                scaled = " ".join(f"{value / 255:.3g}" for value in values[key])
+                raise ValueError(f"--{key} is for pixels from 0 to 1, so divide by 255: --{key} {scaled}")
         return {key: value for key, value in values.items() if value is not None}
+
+    def refuse(self, reason: str, *names: str) -> None:
+        """For options that a source has no use for."""
+        for name in names:
+            if getattr(self, name):
+                raise ValueError(f"{reason}, so leave out --{name.replace('_', '-')}")

@@ -3,18 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import timm
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import ModelCard, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-from timm.models import get_arch_name, is_model, parse_model_name, resolve_model_input_args
+from timm.models import PretrainedCfg, get_arch_name, is_model, parse_model_name, resolve_model_input_args
 
+from ...models.limits import check_limits
 from ...weights.read import WeightsError, hub_file
 
 _WEIGHTS = (".safetensors", ".pth", ".pt", ".bin", ".tar", ".ckpt")
+UNFINISHED = "timm_refined_unfinished"  # a key of the config of a folder while its files are being replaced
 _CHECKPOINTS = ("model_best.pth.tar", "last.pth.tar", "checkpoint-*.pth.tar")
 
 
@@ -25,6 +27,16 @@ class ModelSource(NamedTuple):
     @property
     def has_config(self) -> bool:
         return self.kind in ("hf-hub", "local-dir")
+
+    @property
+    def weights_cfg(self) -> PretrainedCfg:
+        """A config that points to its weights."""
+        if self.kind == "hf-hub":
+            return PretrainedCfg(hf_hub_id=self.location, architecture="Swin")
+        return PretrainedCfg(file=self.location, source=self.kind if self.has_config else None)
+
+    def file(self, name: str) -> Path:
+        return Path(self.location, name) if self.kind == "local-dir" else hub_file(self.location, name)
 
     def __str__(self) -> str:
         """As `timm.create_model` takes it."""
@@ -84,8 +96,7 @@ def loading(source: ModelSource) -> Iterator[None]:
 def read_json(source: ModelSource, name: str = "config.json") -> dict[str, Any]:
     """A file of a folder or a Hub repository, without its nulls. It is empty if there is none."""
     try:
-        path = Path(source.location, name) if source.kind == "local-dir" else hub_file(source.location, name)
-        values = json.loads(path.read_bytes())
+        values = json.loads(source.file(name).read_bytes())
         return {key: value for key, value in values.items() if value is not None}
     except LocalEntryNotFoundError as error:
         repo, _, revision = source.location.partition("@")
@@ -98,12 +109,22 @@ def read_json(source: ModelSource, name: str = "config.json") -> dict[str, Any]:
         raise ValueError(f"{name} of {source.location} is not a JSON object: {error}") from error
 
 
-def creation_args(source: ModelSource, train_args: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The arguments of `timm.create_model` that a name, a folder or a repository stands for."""
+def license_of(source: ModelSource, config: dict[str, Any]) -> str | None:
+    """The card's, which people edit, or else the config's."""
+    with suppress(Exception):  # a card may be missing, out of reach or anything but YAML
+        if license := ModelCard(source.file("README.md").read_text(encoding="utf-8-sig")).data.get("license"):
+            return license
+    return config.get("pretrained_cfg", config).get("license")
+
+
+def creation_args(
+    source: ModelSource, config: dict[str, Any] | None = None, script_args: dict[str, Any] | None = None, **kwargs: Any
+) -> dict[str, Any]:
+    """The arguments of `timm.create_model` for a name, a folder or a repository, whose `config` may have been read."""
     if source.kind in ("file", "onnx"):
         raise ValueError(f"{source} is a file, but a timm name, a model folder or hf-hub:USER/NAME is needed here")
     parse_model_name(str(source))  # it explains a path or a repository that lacks its prefix
-    name = read_json(source).get("architecture") if source.has_config else source.location
+    name = (config or read_json(source)).get("architecture") if source.has_config else source.location
     if not isinstance(name, str):
         raise ValueError(f"{source.location} has no config.json that names a timm architecture")
     if not is_model(name):
@@ -111,4 +132,6 @@ def creation_args(source: ModelSource, train_args: dict[str, Any] | None = None)
             f"Unknown model ({get_arch_name(name)}). "
             "If it is a variant of yours, give the module that registers it as --import MODULE"
         )
-    return resolve_model_input_args(str(source), train_args)
+    create_args = resolve_model_input_args(str(source), script_args, **kwargs)
+    check_limits(create_args)
+    return create_args

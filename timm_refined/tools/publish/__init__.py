@@ -1,1 +1,1 @@
-"""Writing a model folder and its card, and uploading them."""
+"""Publishing a model, as a folder and on the Hugging Face Hub."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from huggingface_hub import HfApi, get_session, get_token
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from .folder import MODEL_FILES
+from ..save.folder import CARD, CONFIG, MODEL_FILES
 
 
 @contextmanager
@@ -18,28 +18,38 @@ def _failures(repo: str, advice: str = "") -> Iterator[None]:
         raise OSError(f"cannot upload to {repo}: {error}{advice}") from error
 
 
-def check_upload(repo: str, card: str, private: bool, overwrite: bool) -> HfApi:
-    """Find what would stop an upload before anything is written. Returns the client, with the token that was used."""
+def log_in(repo: str) -> HfApi:
     with _failures(repo):
         token = get_token()
         if not token:
             raise PermissionError("there is no Hugging Face token; run `hf auth login`, or set HF_TOKEN")
-        api = HfApi(token=token)
+    return HfApi(token=token)
+
+
+def check_repo(api: HfApi, repo: str, private: bool, overwrite: bool, earlier: Path) -> None:
+    """Refuse a repository that may not be written to, and download any card and config that it has into `earlier`."""
+    with _failures(repo):
+        if not api.repo_exists(repo):
+            return
+        info = api.model_info(repo)
+        if private and not info.private:  # create_repo would leave it as it is
+            raise PermissionError("it exists and is public, but you asked for a private one")
+        present = [file.rfilename for file in info.siblings or () if file.rfilename != ".gitattributes"]
+        if present and not overwrite:
+            raise FileExistsError(f"it holds {present[0]} already; choose another name, or pass --overwrite")
+        for name in {CARD, CONFIG}.intersection(present):
+            api.hf_hub_download(repo, name, local_dir=earlier)
+
+
+def check_card(api: HfApi, repo: str, card: str) -> None:
+    with _failures(repo):
         # `ModelCard.validate` would ask huggingface.co, whatever HF_ENDPOINT says.
         request = {"content": card, "repoType": "model"}
-        headers = build_hf_headers(token=token)
+        headers = build_hf_headers(token=api.token)
         answer = get_session().post(f"{api.endpoint}/api/validate-yaml", json=request, headers=headers)
         if answer.status_code == 400:
             raise ValueError(f"the Hub refuses the card; give another --license. It says: {answer.text}")
         hf_raise_for_status(answer)
-        if api.repo_exists(repo):
-            info = api.model_info(repo)
-            if private and not info.private:  # create_repo would leave it as it is
-                raise PermissionError("it exists and is public, but you asked for a private one")
-            present = [file.rfilename for file in info.siblings or () if file.rfilename != ".gitattributes"]
-            if present and not overwrite:
-                raise FileExistsError(f"it holds {present[0]} already; choose another name, or pass --overwrite")
-    return api
 
 
 def upload(api: HfApi, folder: Path, repo: str, private: bool) -> str:

@@ -1,6 +1,7 @@
 """From a trained model to a model folder, and on to the Hugging Face Hub."""
 
 import re
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,9 @@ from ...models.variants import is_ours
 from ...weights.read import WeightsError
 from ..load import Options, load_model
 from ..load.source import find_source
-from .card import model_card
-from .folder import check_named, check_output_dir, inherit_from_earlier_model, write_folder
-from .hub import check_upload, upload
+from ..save.card import model_card
+from ..save.folder import check_named, check_output_dir, inherit_from_earlier_model, write_folder
+from .hub import check_card, check_repo, log_in, upload
 
 
 def _check_arguments(repo: str | None, private: bool, license: str | None) -> None:
@@ -51,10 +52,10 @@ def publish(
         options: What the source does not say, such as `labels`, `mean` and `std`. See `tools.load.Options`.
     """
     _check_arguments(repo, private, license)
+    if model and options.get("base"):
+        raise ValueError("--model and --base both name the model that the weights belong to, so give only one")
     if model:
         options["base"] = model
-    if options.get("model_kwargs") and not options.get("base"):
-        raise ValueError("--model-kwargs is for bare weights, and needs --model")
     out = Path(out)
     check_output_dir(out, overwrite, None if isinstance(checkpoint, nn.Module) else find_source(checkpoint).location)
     loaded = load_model(checkpoint, Options(**options))
@@ -68,11 +69,17 @@ def publish(
         raise ValueError(f"give the --mean and --std of the {cfg['input_size'][0]} channels; 0 and 1 mean no scaling")
     if license:
         cfg["license"] = license.lower()
+    if repo is None:
+        inherit_from_earlier_model(loaded, out)
+        write_folder(loaded, out, model_card(loaded, out))
+        return None
+
+    api = log_in(repo)  # whatever would stop the upload is found before anything is written
+    with tempfile.TemporaryDirectory() as earlier:
+        check_repo(api, repo, private, overwrite, Path(earlier))
+        inherit_from_earlier_model(loaded, Path(earlier), repo)
     inherit_from_earlier_model(loaded, out)
     card = model_card(loaded, out, repo)
-    if repo is None:
-        write_folder(loaded, out, card)
-        return None
-    api = check_upload(repo, card, private, overwrite)
+    check_card(api, repo, card)
     write_folder(loaded, out, card)
     return upload(api, out, repo, private)

@@ -12,7 +12,8 @@ from huggingface_hub import ModelCardData
 from ... import __version__
 from ...models.variants import VARIANTS
 from ...weights.parts import parts_in
-from ..load.config import Config, activation, class_names, image_mode, transparency, usage
+from ..config import Config, image_mode, transparency
+from ..outputs import activation, class_names, usage
 
 _LISTED_CLASSES = 100
 
@@ -39,6 +40,13 @@ def _imports(architecture: str) -> str:
     return f"import timm_refined\n# Run the code that registers {architecture} here."
 
 
+def _photo_lines(cfg: Config) -> list[str]:
+    lines = ['photo = ImageOps.exif_transpose(Image.open("photo.jpg"))']
+    if transparency(cfg) == "white":
+        lines.append('photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))')
+    return lines
+
+
 def _input_lines(cfg: Config) -> list[str]:
     if cfg["input_size"][0] not in (1, 3):
         return [
@@ -46,11 +54,11 @@ def _input_lines(cfg: Config) -> list[str]:
             'mean, std = (torch.tensor(model.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))',
             "image = (bands - mean) / std",
         ]
-    lines = ['photo = ImageOps.exif_transpose(Image.open("photo.jpg"))']
-    if transparency(cfg) == "white":
-        lines.append('photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))')
-    lines.append("transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))")
-    return [*lines, f"image = transform(photo.convert({image_mode(cfg)!r}))"]
+    return [
+        *_photo_lines(cfg),
+        "transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))",
+        f"image = transform(photo.convert({image_mode(cfg)!r}))",
+    ]
 
 
 def _output_lines(cfg: Config) -> list[str]:
@@ -85,14 +93,17 @@ def _examples(cfg: Config, prefix: str, location: str) -> str:
         text += "You also need the code that registers this variant, from the author of this model.\n"
     text += "\n".join(["", "```python", *with_timm, "```", ""])
     if activation(cfg) != "none" and image_mode(cfg) == "RGB":  # the pipeline turns every photo to RGB
+        photo = "\n".join(_photo_lines(cfg))
         text += f"""
 With transformers, import the plugin first too. Without it, transformers wrongly advises upgrading timm.
 
 ```python
 {imports}
+from PIL import Image, ImageOps
 from transformers import pipeline
 
-print(pipeline("image-classification", model={location!r})("photo.jpg"))
+{photo}
+print(pipeline("image-classification", model={location!r})(photo))
 ```
 """
     return text

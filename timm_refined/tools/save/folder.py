@@ -11,19 +11,17 @@ from typing import Any
 
 import timm
 import torch
-from huggingface_hub import ModelCard
 from timm.data import infer_imagenet_subset
 from timm.models import get_model_args, is_model, save_for_hf
-from yaml import YAMLError
 
-from ...models.build import DEFAULT_GEOMETRY
+from ...models.build import default_geometry
 from ...models.refined import RefinedTransformer
 from ...models.variants import VARIANTS
 from ...weights.calibrate import smooth_noise
 from ...weights.read import WeightsError
 from ..files import check_writable, staging
-from ..load.config import activation, class_names
-from ..load.source import ModelSource, read_json
+from ..load.source import UNFINISHED, ModelSource, license_of, read_json
+from ..outputs import activation, class_names, has_class_names
 
 CARD, CONFIG, WEIGHTS, ADAPTER = "README.md", "config.json", "model.safetensors", "adapter.safetensors"
 MODEL_FILES = (CARD, CONFIG, WEIGHTS, ADAPTER)
@@ -32,8 +30,9 @@ MODEL_FILES = (CARD, CONFIG, WEIGHTS, ADAPTER)
 def model_arguments(model: Any) -> dict[str, Any]:
     """The constructor arguments to record, but for the number of classes, which a config has at its top."""
     arguments = {}
-    if model.pretrained_cfg["architecture"] in VARIANTS:  # no shape would show it if its module came to set these
-        arguments = DEFAULT_GEOMETRY | ({"cluster_size": None} if isinstance(model, RefinedTransformer) else {})
+    name = model.pretrained_cfg["architecture"]
+    if name in VARIANTS:  # no shape would show it if its module came to set these
+        arguments = default_geometry(name) | ({"cluster_size": None} if isinstance(model, RefinedTransformer) else {})
     arguments |= get_model_args(model)
     del arguments["num_classes"]
     return arguments
@@ -45,6 +44,12 @@ def check_named(model: Any) -> None:
         raise ValueError(f"a folder cannot record the layers of {name}; name it with timm_refined.register_variant")
 
 
+def _earlier_config(folder: Path) -> dict[str, Any]:
+    with suppress(ValueError):  # a damaged model has nothing to hand on
+        return read_json(ModelSource("local-dir", str(folder)))
+    return {}
+
+
 def check_output_dir(out: Path, overwrite: bool, source: str | Path | None = None) -> None:
     """Refuse `out` before any work is done for it."""
     check_writable(out)
@@ -52,6 +57,8 @@ def check_output_dir(out: Path, overwrite: bool, source: str | Path | None = Non
         read = {path.resolve() for path in (Path(source), Path(source, WEIGHTS))}
         if read & {out.resolve(), (out / WEIGHTS).resolve()}:
             raise ValueError(f"{out} holds the source, {source}; choose another folder")
+    if UNFINISHED in _earlier_config(out):
+        return
     present = [name for name in MODEL_FILES if (out / name).exists()]
     is_a_model = (out / CONFIG).is_file() and (out / WEIGHTS).is_file()
     if not is_a_model and present not in ([], [CARD]):
@@ -60,21 +67,16 @@ def check_output_dir(out: Path, overwrite: bool, source: str | Path | None = Non
         raise ValueError(f"{out} holds a {present[-1]} already; choose another folder, or pass --overwrite")
 
 
-def inherit_from_earlier_model(model: Any, out: Path) -> None:
+def inherit_from_earlier_model(model: Any, folder: Path, name: str | None = None) -> None:
     """Keep the licence of the model that is about to be replaced, and do not trade its class names for numbers."""
-    cfg = model.pretrained_cfg
-    earlier = {}
-    with suppress(ValueError):  # a damaged model has nothing to hand on
-        earlier = read_json(ModelSource("local-dir", str(out)))
-    numbers = [str(index) for index in range(earlier.get("num_classes", 0))]
-    if earlier.get("label_names", numbers) != numbers and model.num_classes and not cfg.get("label_names"):
-        raise ValueError(f"the model in {out} has class names, but not the new one; give --class-map or --data-dir")
-    license = earlier.get("pretrained_cfg", {}).get("license")
-    with suppress(OSError, ValueError, YAMLError):  # the user may have changed it in the card, or deleted that
-        license = ModelCard((out / CARD).read_text(encoding="utf-8-sig")).data.get("license") or license
+    cfg, earlier, name = model.pretrained_cfg, _earlier_config(folder), name or str(folder)
+    if has_class_names(earlier) and model.num_classes and not cfg.get("label_names"):
+        raise ValueError(f"the model in {name} has class names, but not the new one; give --class-map or --data-dir")
+    license = license_of(ModelSource("local-dir", str(folder)), earlier)
     if license and not cfg.get("license"):
         cfg["license"] = license
-        logging.getLogger("timm_refined").warning("keeping the licence of %s, %s; --license sets another", out, license)
+        message = "keeping the licence of %s, %s; --license sets another"
+        logging.getLogger("timm_refined").warning(message, name, license)
 
 
 def _write_config(model: Any, folder: Path) -> None:
@@ -116,6 +118,17 @@ def _keep_earlier_card(out: Path, card: str) -> None:
         logging.getLogger("timm_refined").warning("the earlier card is kept as %s", kept)
 
 
+def _mark_unfinished(model: Any, staged: Path, out: Path) -> None:
+    """Files are replaced one by one. Until the last, the folder has a config that opens as no model.
+
+    That holds what a second try must not lose.
+    """
+    cfg = model.pretrained_cfg
+    config = {UNFINISHED: True, "label_names": cfg.get("label_names"), "license": cfg.get("license")}
+    (staged / UNFINISHED).write_text(json.dumps(config), encoding="utf-8")
+    os.replace(staged / UNFINISHED, out / CONFIG)
+
+
 def write_folder(model: Any, out: Path, card: str, adapter: bytes | None = None) -> None:
     """Write a loaded model into `out`, which is never replaced itself: it may be a mount point, or hold other files."""
     with staging(out) as new:
@@ -126,8 +139,10 @@ def write_folder(model: Any, out: Path, card: str, adapter: bytes | None = None)
         (new / CARD).write_bytes(card.encode())
         if adapter:
             (new / ADAPTER).write_bytes(adapter)
+        _mark_unfinished(model, new, out)
         _keep_earlier_card(out, card)
         (out / ADAPTER).unlink(missing_ok=True)
         for name in MODEL_FILES:
-            if (new / name).exists():
+            if name != CONFIG and (new / name).exists():
                 os.replace(new / name, out / name)
+        os.replace(new / CONFIG, out / CONFIG)

@@ -1,0 +1,140 @@
+import json
+import shutil
+import unicodedata
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from PIL import Image
+
+from helpers import call, narrow, save_checkpoint
+from timm_refined import evaluate, publish
+from timm_refined.cli.report import evaluation_lines
+from timm_refined.tools.evaluate.figure import draw_evaluation
+from timm_refined.tools.evaluate.scores import Outcome, score, wilson_interval
+
+pytestmark = pytest.mark.usefixtures("here")
+LABELS = ["red", "green", "bléu"]
+SMALL = {"embed_dim": 16, "depths": (1,), "num_heads": (2,), "window_size": 4, "img_size": 16}
+
+
+@pytest.fixture
+def model():
+    """Its logits are the means of the three channels."""
+    model = timm.create_model("test_resnet", num_classes=3)
+    model.forward = lambda images: images.mean((2, 3))
+    model.pretrained_cfg |= {"label_names": LABELS, "num_classes": 3, "mean": (0,) * 3, "std": (1,) * 3}
+    return model
+
+
+@pytest.fixture
+def photos(tmp_path):
+    colours = {
+        "red": [(200, 0, 0), (100, 0, 0), (0, 100, 0), (0, 255, 0)],
+        "green": [(0, 200, 0), (0, 0, 150)],
+        unicodedata.normalize("NFD", "bléu"): [(0, 0, 200), (0, 0, 90)],
+    }
+    for name, each in colours.items():
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for index, colour in enumerate(each):
+            Image.new("RGB", (20, 20), colour).save(tmp_path / "photos" / name / f"{index}.png")
+    return Path("photos")
+
+
+def test_folders_are_matched_by_name_and_the_most_confident_mistake_comes_first(model, photos):
+    evaluation = evaluate(photos, model)
+    assert evaluation.mistakes[0]["probability"] == pytest.approx(torch.e / (torch.e + 2))
+    assert evaluation_lines(evaluation) == [
+        "Accuracy: 62.5% of 8 photos (95% interval: 30.6% to 86.3%)",
+        "",
+        "Classes, the worst first",
+        "   50.0% of 4     red",
+        "   50.0% of 2     green",
+        "  100.0% of 2     bléu",
+        "",
+        "Most confused",
+        "       2  red, taken for green",
+        "       1  green, taken for bléu",
+        "",
+        "Wrong photos, the most confident first",
+        "   57.6%  photos/red/3.png: red, taken for green",
+        "   47.4%  photos/green/1.png: green, taken for bléu",
+        "   42.5%  photos/red/2.png: red, taken for green",
+    ]
+
+
+@pytest.mark.parametrize(("right", "expected"), [(0, (0, 0.2775)), (8, (0.4902, 0.9433)), (10, (0.7225, 1))])
+def test_the_interval_is_wilsons(right, expected):
+    assert wilson_interval(right / 10, 10) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_picture_has_the_counts_and_both_labels(model, photos):
+    matrix, mistakes = draw_evaluation(evaluate(photos, model, plot="a.png")).subfigs
+    counts = {text.get_position(): text.get_text() for text in matrix.axes[0].texts}
+    assert counts == {(0, 0): "2", (1, 0): "2", (1, 1): "1", (2, 1): "1", (2, 2): "2"}
+    assert mistakes.axes[0].get_title() == "labelled red\npredicted green, 58%"
+    assert mistakes.axes[0].images[0].get_array()[0, 0].tolist() == [0, 255, 0]
+    assert Image.open("a.png").width > 1000
+
+
+def test_a_thousand_classes_stay_readable(image, tmp_path):
+    outcomes = [Outcome(str(image), label, label // 2, 0.5) for label in range(1000)]
+    evaluation = score(outcomes, [f"$class_{index}^$" for index in range(1000)], [])
+    assert len(evaluation_lines(evaluation)) < 50
+    (figure := draw_evaluation(evaluation)).savefig(tmp_path / "a.png")
+    assert figure.subfigs[0].axes[0].images[0].get_array().shape == (20, 20)
+
+
+def test_what_is_not_scored_is_named_and_makes_the_exit_code_1(photos, capsys):
+    publish(narrow("winter_vit_tiny", num_classes=3, **SMALL), "model", labels=LABELS)
+    assert call("evaluate", photos, "--model", "model", "--json") == 0
+    clean = json.loads(capsys.readouterr().out)
+    shutil.copytree(photos / "green", photos / "Green ")
+    shutil.copy(photos / "red/0.png", photos / "loose.png")
+    (photos / "red" / "page.jpg").write_text("<html>")
+    (photos / "red" / "._0.png").write_text("hidden")
+    assert call("evaluate", photos, "--model", "model", "--json") == 1
+    out, err = capsys.readouterr()
+    assert json.loads(out) | {"skipped": []} == clean
+    assert [line.split(": ")[3] for line in err.splitlines()] == [
+        "photos/Green ",
+        "photos/loose.png",
+        "photos/red/page.jpg",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("classes", "args", "cause"),
+    [
+        (0, {}, "no classifier head"),
+        (3, {"task": "multilabel"}, "several labels"),
+        (3, {}, "name them with --class-map"),
+        (2, {"class_map": {"cat": 0, "dog": 1}}, "which has cat, dog"),
+    ],
+)
+def test_a_model_that_cannot_be_scored_is_refused(classes, args, cause, photos, tmp_path):
+    trained = narrow("winter_vit_tiny", num_classes=classes, **SMALL)
+    with pytest.raises(ValueError, match=cause):
+        evaluate(photos, save_checkpoint(tmp_path / "run", trained, model_kwargs=SMALL, img_size=16, **args))
+
+
+def test_folders_that_count_from_1_are_not_taken_for_the_numbers_of_unnamed_classes(model, photos):
+    for number, folder in enumerate(sorted(photos.iterdir()), start=1):
+        folder.rename(photos / str(number))
+    del model.pretrained_cfg["label_names"]
+    with pytest.raises(ValueError, match="classes are numbers"):
+        evaluate(photos, model)
+
+
+def test_the_picture_never_replaces_a_photo(model, photos):
+    with pytest.raises(ValueError, match="among the photos"):
+        evaluate(photos, model, plot=photos / "red" / "0.png")
+
+
+def test_an_exported_file_gives_the_score_of_its_model(photos):
+    released = Path(__file__).parents[1] / "released" / "0.1.0"
+    for number, folder in enumerate(sorted(photos.iterdir())):
+        folder.rename(photos / str(number))
+    file, folder = (evaluate(photos, released / name) for name in ("winter_vit_tiny.onnx", "winter_vit_tiny"))
+    assert (file.photos, file.classes, file.confusions) == (8, folder.classes, folder.confusions)

@@ -1,0 +1,37 @@
+"""An evaluation as text that fits on a screen, however many classes and mistakes there are."""
+
+from typing import Any
+
+from ..tools.evaluate.scores import Evaluation
+
+_CLASS = "  {accuracy:6.1%} of {photos:<5,} {label}"
+_CONFUSION = "  {photos:6,}  {label}, taken for {predicted}"
+_MISTAKE = "  {probability:6.1%}  {path}: {label}, taken for {predicted}"
+
+
+def _section(title: str, rows: list[dict[str, Any]], template: str, limit: int) -> list[str]:
+    lines = [template.format(**row) for row in rows[:limit]]
+    if len(rows) > limit:
+        lines.append(f"  and {len(rows) - limit:,} more, which --json lists")
+    return ["", title, *lines] if lines else []
+
+
+def _headline(evaluation: Evaluation) -> list[str]:
+    interval = "{:.1%} to {:.1%}".format(*evaluation.interval)
+    lines = [f"Accuracy: {evaluation.accuracy:.1%} of {evaluation.photos:,} photos (95% interval: {interval})"]
+    covered = len(evaluation.classes)
+    if covered < evaluation.model_classes:
+        lines.append(f"The photos cover {covered:,} of the model's {evaluation.model_classes:,} classes.")
+    if evaluation.skipped:
+        lines.append(f"Folders and photos that were not scored: {len(evaluation.skipped):,}")
+    return lines
+
+
+def evaluation_lines(evaluation: Evaluation) -> list[str]:
+    worst_first = sorted(evaluation.classes, key=lambda each: each["accuracy"])
+    return [
+        *_headline(evaluation),
+        *_section("Classes, the worst first", worst_first, _CLASS, 20),
+        *_section("Most confused", evaluation.confusions, _CONFUSION, 5),
+        *_section("Wrong photos, the most confident first", evaluation.mistakes, _MISTAKE, 10),
+    ]

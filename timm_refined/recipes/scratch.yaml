@@ -1,0 +1,31 @@
+# Train a small model from scratch on your own images, in PHOTOS/train/CLASS/ and PHOTOS/validation/CLASS/.
+# Command: python train.py -c scratch.yaml --data-dir PHOTOS --num-classes N --amp
+# Hardware: one GPU. For a CPU, which will do for some ten thousand images, write --device cpu in place of --amp.
+
+device_modules: [timm_refined]  # train.py imports these, which registers the models
+model: winter_vit_conv_nano
+channels_last: true  # which makes a ResNet much faster, and changes nothing for our models
+
+opt: nmuon  # Muon with Nesterov's momentum
+weight_decay: 0.05
+
+batch_size: 128
+lr_base: 1.2e-2  # the rate at lr_base_size, which train.py scales by the root of the batch
+lr_base_size: 128
+lr_base_scale: sqrt
+warmup_lr: 1.0e-6
+min_lr: 1.0e-5
+
+sched: poly
+decay_rate: 1.0  # the power of that schedule, so the rate falls in a straight line
+sched_on_updates: true
+epochs: 10
+warmup_epochs: 1
+
+scale: [1.0, 1.0]  # with this ratio, no crops, which slow a short run down
+ratio: [1.0, 1.0]
+color_jitter: 0.0
+smoothing: 0.1
+train_interpolation: bicubic
+crop_pct: 1.0
+checkpoint_hist: 1

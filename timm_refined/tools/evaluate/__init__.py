@@ -1,0 +1,1 @@
+"""The score of a model on class folders, and its mistakes."""

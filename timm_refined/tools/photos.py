@@ -1,0 +1,138 @@
+"""Which photos a folder holds, and their classes."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from PIL import Image
+from timm.data import is_img_extension
+
+from .images import ImageError
+
+_TRAIN = ("train", "training")
+_VALIDATION = ("validation", "val", "valid", "eval", "evaluation")  # the names that timm looks for
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")  # which Windows hides
+
+
+@dataclass
+class Files:
+    """All that lies in and below a folder, in name order."""
+
+    photos: list[str] = field(default_factory=list)  # by their extensions
+    others: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)  # hidden photos and folders, and links that lead in a circle
+
+
+def _photo_suffixes() -> set[str]:
+    formats = Image.registered_extensions()
+    suffixes = {suffix for suffix, name in formats.items() if Image.MIME.get(name, "").startswith("image/")}
+    return suffixes | {".heic", ".heif"}  # these need a plugin, but a phone's folder should get errors, not silence
+
+
+def files_below(folder: str | Path, report: Callable[[ImageError], None]) -> Files:
+    files, suffixes, visited = Files(), _photo_suffixes(), set()
+    for root, folders, names in os.walk(folder, onerror=lambda e: report(ImageError(e.filename, e)), followlinks=True):
+        visited.add(os.path.realpath(root))
+        folders.sort()
+        for name in folders.copy():
+            if name.startswith(".") or os.path.realpath(Path(root, name)) in visited:
+                folders.remove(name)
+                files.passed_over.append(os.path.join(root, name))
+        for name in sorted(names):
+            path, suffix = os.path.join(root, name), os.path.splitext(name)[1].lower()
+            if not name.startswith(".") and name.lower() not in _SYSTEM_FILES:
+                (files.photos if suffix in suffixes else files.others).append(path)
+            elif is_img_extension(suffix):
+                files.passed_over.append(path)
+    return files
+
+
+def find_images(paths: Iterable[str | Path], report: Callable[[ImageError], None]) -> list[str]:
+    """Files as given, and the photos in and below folders."""
+    found = []
+    for path in paths:
+        images = files_below(path, report).photos if os.path.isdir(path) else [str(path)]
+        if not images:
+            report(ImageError(path, "no images in this folder"))
+        found += images
+    return found
+
+
+def class_name(text: str) -> str:
+    """macOS may store é as two characters, where other systems store one."""
+    return unicodedata.normalize("NFC", text)
+
+
+def some(items: Sequence[object]) -> str:
+    """For a message."""
+    return ", ".join(map(str, items[:10])) + (f" and {len(items) - 10:,} more" if len(items) > 10 else "")
+
+
+@dataclass
+class ClassFolders:
+    """A folder that has a folder for each class."""
+
+    folder: Path
+    files: Files
+    classes: dict[str, list[Path]]  # the photos of each
+    misplaced: list[Path]  # photos that do not lie directly in the folder of a class
+    without_photos: list[Path]  # folders that hold only other files, such as a camera's raw ones
+
+
+def _raise(error: ImageError) -> None:
+    raise error
+
+
+def read_class_folders(folder: Path) -> ClassFolders:
+    if not folder.is_dir():
+        raise ValueError(f"{folder} is not a folder")
+    files = files_below(folder, _raise)
+    classes: dict[str, list[Path]] = {}
+    misplaced = []
+    for photo in map(Path, files.photos):
+        if len(photo.parts) == len(folder.parts) + 2:
+            classes.setdefault(class_name(photo.parts[-2]), []).append(photo)
+        else:
+            misplaced.append(photo)
+    places = (Path(file).relative_to(folder).parts for file in files.others)
+    names = sorted({parts[0] for parts in places if len(parts) > 1})
+    without_photos = [folder / name for name in names if class_name(name) not in classes]
+    return ClassFolders(folder, files, classes, misplaced, without_photos)
+
+
+def _find_split(data_dir: Path, names: Sequence[str]) -> ClassFolders | None:
+    """The first folder of such a name, in any case, that holds classes. One that holds photos is a class itself."""
+    folders = sorted(path for path in data_dir.iterdir() if path.is_dir())
+    candidates = (read_class_folders(path) for name in names for path in folders if path.name.lower() == name)
+    return next((split for split in candidates if split.classes or split.without_photos), None)
+
+
+def read_splits(data_dir: Path) -> tuple[ClassFolders, ClassFolders | None]:
+    """The class folders in `train` and in any `validation`, or else those directly in `data_dir`."""
+    if not data_dir.is_dir():
+        raise ValueError(f"{data_dir} is not a folder")
+    train, validation = _find_split(data_dir, _TRAIN), _find_split(data_dir, _VALIDATION)
+    if validation and not train:
+        raise ValueError(f"{data_dir} has a folder {validation.folder.name}, but none named train with class folders")
+    train = train or read_class_folders(data_dir)
+    for split in filter(None, (train, validation)):
+        if split.misplaced:
+            example = split.folder / "CLASS"
+            raise ValueError(f"{some(split.misplaced)} must lie directly in the folder of a class, as in {example}")
+        if split.without_photos:
+            raise ValueError(
+                f"there are files but no photos in {some(split.without_photos)}, such as {_example_in(split)}. "
+                "Save them as JPEG or PNG, or move the folder away"
+            )
+    if len(train.classes) < 2:
+        raise ValueError(f"training needs photos of two classes or more, but {train.folder} has {len(train.classes)}")
+    for name in validation.classes if validation else ():
+        if name not in train.classes:
+            raise ValueError(f"the class {name} has validation photos, but no training photos")
+    return train, validation
+
+
+def _example_in(split: ClassFolders) -> str:
+    return next(file for file in split.files.others if Path(file).is_relative_to(split.without_photos[0]))
