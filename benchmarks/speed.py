@@ -1,136 +1,124 @@
-"""Time our models beside timm's Swin of the same size, and print a table. Run it on an idle machine.
+"""Time models in PyTorch, onnxruntime and OpenVINO, and print a table. Run it on an idle machine.
 
-    python benchmarks/speed.py --cases inference-8 --sizes 224 --modes eager
+    python benchmarks/speed.py --modes eager onnxruntime --cases inference-8 --sizes 224
 
-Without options it runs every case that the machine can, which takes hours on a small CPU. The models take turns
-in each round. A cell holds Swin's time over the model's (the median of the rounds, then the quartiles), and the
-peak memory of a process that built and ran that model alone, weights included.
+Within a case, all modes and models take turns in each round. A ratio is the first model's time over another's in the
+same mode: the median of the rounds, then the quartiles.
 """
 
 import argparse
 import itertools
-import re
+import multiprocessing
+import resource
 import statistics
+import sys
+import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from pathlib import Path
 
 import timm
 import torch
 from timm.utils import ParseKwargs
 
-import timm_refined  # noqa: F401
-from timing import hardware, peak_memory, ratio, seconds, wait_for
+import timm_refined
+from measure import make_parser, make_step, markdown, processor, ratio, seconds
 
-FAMILIES = {
-    "tiny": [
-        "swin_tiny_patch4_window7_224",
-        "swin_tiny_patch4_window7_224 fused",
-        "refined_tiny",
-        "winter_vit_tiny",
-        "winter_vit_conv_tiny",
-    ],
-    "small": ["swin_small_patch4_window7_224", "swin_small_patch4_window7_224 fused", "refined_small"],
-}
+MODELS = ["swin_tiny_patch4_window7_224", "refined_tiny", "winter_vit_tiny", "winter_vit_conv_tiny"]
 COMPILED = {"compiled": "default", "reduce-overhead": "reduce-overhead"}  # the second replays CUDA graphs
+EXPORTED = ["onnxruntime", "onnxruntime-int8", "openvino", "openvino-bfloat16"]
 
 
-@dataclass(frozen=True)
-class Case:
-    device: str
-    dtype: str
-    mode: str
-    size: int
-    task: str  # such as inference-8 or training-8
-    drop_path: float | None  # None leaves each model its default
-    model_kwargs: dict = field(default_factory=dict)
-
-
-def prepare(name: str, case: Case) -> Callable[[], None]:
-    """One step of a model as `create_model` returns it: a forward pass, or forward, backward and AdamW."""
+def build(args: argparse.Namespace, name: str, size: int) -> torch.nn.Module:
+    name, _, option = name.partition(" ")
     torch.manual_seed(0)
-    task, batch = case.task.split("-")
-    training = task == "training"
-    name, _, attention = name.partition(" ")
-    model = timm.create_model(name, img_size=case.size, drop_path_rate=case.drop_path, **case.model_kwargs)
-    model.to(case.device).train(training)
-    if attention:
-        for module in model.modules():
-            if hasattr(module, "fused_attn"):
-                module.fused_attn = attention == "fused"
-    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-5) if training else None
-    forward = model if case.mode == "eager" else torch.compile(model, dynamic=False, mode=COMPILED[case.mode])
-    images = torch.randn(int(batch), 3, case.size, case.size, device=case.device)
-    labels = torch.randint(1000, (int(batch),), device=case.device)
-
-    scaler = torch.amp.GradScaler(images.device.type, enabled=case.dtype == "float16")  # as in train.py --amp
-    autocast = {"enabled": False} if case.dtype == "float32" else {"dtype": getattr(torch, case.dtype)}
-
-    def step() -> None:
-        if case.mode == "reduce-overhead":
-            torch.compiler.cudagraph_mark_step_begin()
-        with torch.inference_mode(not training), torch.autocast(images.device.type, **autocast):
-            logits = forward(images)
-        if optimiser:
-            scaler.scale(torch.nn.functional.cross_entropy(logits.float(), labels)).backward()
-            scaler.step(optimiser)
-            scaler.update()
-            optimiser.zero_grad()
-        wait_for(case.device)
-
-    return step
+    if name == "resnet":  # of the nano model's size, and in the layout in which it is fastest
+        return timm.create_model("resnet18", channels=(16, 32, 64, 128)).to(memory_format=torch.channels_last)
+    model = timm.create_model(name, img_size=size, drop_path_rate=args.drop_path, **args.model_kwargs)
+    for module in model.modules():
+        if option and hasattr(module, "fused_attn"):
+            module.fused_attn = option == "fused"
+    return model
 
 
-def dtypes(device: str) -> list[str]:
-    if device.startswith("cuda"):
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = (
-            device == "cpu" and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )
-    return ["float32", "bfloat16"] if native else ["float32"]
+def exported_step(model: torch.nn.Module, mode: str, images: torch.Tensor) -> Callable[[], object]:
+    import onnxruntime
+
+    with tempfile.TemporaryDirectory() as folder:
+        timm_refined.export(model, Path(folder, "a.onnx"), size=images.shape[2:], int8=mode.endswith("int8"))
+        file = Path(folder, "a.onnx").read_bytes()
+    if mode.startswith("onnxruntime"):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would slow the next model
+        session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        return lambda: session.run(None, {"images": images.numpy()})
+    import openvino
+
+    graph = openvino.Core().read_model(file)
+    graph.reshape(list(images.shape))
+    config = {"INFERENCE_PRECISION_HINT": "bf16" if mode.endswith("bfloat16") else "f32"}
+    compiled = openvino.compile_model(graph, "CPU", config | {"INFERENCE_NUM_THREADS": torch.get_num_threads()})
+    return lambda: compiled(images.numpy())
 
 
-def row(names: list[str], case: Case, rounds: int, memory: bool) -> str:
-    # A compiled model's peak would be the compiler's.
-    peaks = [peak_memory(case.device, prepare, name, case) for name in names] if memory and case.mode == "eager" else []
+def prepare(args: argparse.Namespace, name: str, mode: str, dtype: str, size: int, case: str) -> Callable[[], object]:
+    task, batch = case.split("-")
+    model, images = build(args, name, size), torch.randn(int(batch), 3, size, size)
+    if mode in EXPORTED:
+        return exported_step(model, mode, images)
+    model = model.to(args.device)
+    if mode in COMPILED:
+        model = torch.compile(model, dynamic=False, mode=COMPILED[mode])
+    return make_step(model, images.to(args.device), args.opt if task == "training" else None, dtype)
+
+
+def peak_memory(*arguments: object) -> str:
+    """What this process needs on a CPU to prepare a step and run it, beyond its imports."""
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    step = prepare(*arguments)
+    step()
+    step()  # the first that starts with the optimiser's state
+    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return f"{grown * (1 if sys.platform == 'darwin' else 1024) / 1e6:.0f} MB"
+
+
+def rows(args: argparse.Namespace, dtype: str, size: int, case: str) -> list[list[str]]:
+    modes = [mode for mode in args.modes if mode not in EXPORTED or case.startswith("inference")]
     torch.compiler.reset()
-    swin, *others = seconds({name: prepare(name, case) for name in names}, rounds).values()
-    cells = [f"{1000 * statistics.median(swin):.1f} ms", *(ratio(swin, own) for own in others)]
-    for index, peak in enumerate(peaks):
-        cells[index] += f", {peak}"
-    return f"| {case.device} {case.dtype} {case.mode} | {case.size} | {case.task} | {' | '.join(cells)} |"
-
-
-def check(parser: argparse.ArgumentParser, rounds: int, cases: list[str]) -> None:
-    if rounds < 2 or not all(re.fullmatch(r"(inference|training)-[1-9]\d*", task) for task in cases):
-        parser.error("--rounds is at least 2, and a case is inference-BATCH or training-BATCH")
+    steps = {(mode, name): prepare(args, name, mode, dtype, size, case) for mode in modes for name in args.models}
+    times, table = seconds(steps, args.rounds), []
+    for mode in modes:
+        first, *others = (times[mode, name] for name in args.models)
+        ratios = ["{1:.2f} ({0:.2f}-{2:.2f})".format(*ratio(first, own)) for own in others]
+        table.append([case, f"{mode} {dtype}", size, f"{1000 * statistics.median(first):.1f} ms", *ratios])
+    if args.memory:  # a fork server's children start small; a child of this process would inherit its peak
+        with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as pool:
+            peaks = [pool.apply(peak_memory, (args, name, "eager", dtype, size, case)) for name in args.models]
+        table.append([case, f"peak memory, eager {dtype}", size, *peaks])
+    return table
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--family", choices=list(FAMILIES), default="tiny")
-    parser.add_argument(
-        "--models", nargs="+", help='the first is the reference; one may be "NAME fused" or "NAME unfused"'
-    )
-    parser.add_argument("--devices", nargs="+", default=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
-    parser.add_argument("--dtypes", nargs="+", choices=["float32", "float16", "bfloat16"], help="half ones by autocast")
-    parser.add_argument("--modes", nargs="+", choices=["eager", *COMPILED], default=["eager", "compiled"])
-    parser.add_argument("--sizes", nargs="+", type=int, default=[224, 512])
-    parser.add_argument("--cases", nargs="+", default=["inference-1", "inference-8", "training-8"], help="TASK-BATCH")
-    parser.add_argument("--drop-path", type=float, help="one rate for all models; Swin-T's default is 0.1, ours 0.2")
-    parser.add_argument("--model-kwargs", nargs="+", default={}, action=ParseKwargs, help="as in train.py")
-    parser.add_argument("--rounds", type=int, default=12)
-    parser.add_argument("--no-memory", action="store_true")
+    parser = make_parser(__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", default=MODELS, help='timm names, "NAME fused", "NAME unfused" or resnet')
+    add("--device", default="cpu")
+    add("--modes", nargs="+", choices=["eager", *COMPILED, *EXPORTED], default=["eager"])
+    add("--dtypes", nargs="+", choices=["float32", "float16", "bfloat16"], default=["float32"], help="by autocast")
+    add("--sizes", nargs="+", type=int, default=[224])
+    add("--cases", nargs="+", default=["inference-8", "inference-1", "training-8"], help="TASK-BATCH")
+    add("--opt", default="adamw", help="as in train.py")
+    add("--drop-path", type=float, default=0.1, help="of all models; this is Swin-T's default")
+    add("--model-kwargs", nargs="+", default={}, action=ParseKwargs, help="as in train.py")
+    add("--rounds", type=int, default=24)
+    add("--memory", action=argparse.BooleanOptionalAction, help="add the peak memory on a CPU")
     args = parser.parse_args()
-    check(parser, args.rounds, args.cases)
-    names = args.models or FAMILIES[args.family]
-    print(f"{hardware()}\n\n| Setting | Pixels | Case | {' | '.join(names)} |\n|{'---|' * (3 + len(names))}")
-    for device in args.devices:
-        for settings in itertools.product(args.dtypes or dtypes(device), args.modes, args.sizes, args.cases):
-            print(
-                row(names, Case(device, *settings, args.drop_path, args.model_kwargs), args.rounds, not args.no_memory),
-                flush=True,
-            )
+    if args.rounds < 2 or not all(case.partition("-")[0] in ("inference", "training") for case in args.cases):
+        parser.error("--rounds is at least 2, and a case is inference-BATCH or training-BATCH")
+    versions = f"torch {torch.__version__}, timm {timm.__version__}"
+    print(f"{processor(args.device)}, {torch.get_num_threads()} threads, {versions}\n")
+    for settings in itertools.product(args.dtypes, args.sizes, args.cases):
+        print(markdown(["Case", "Mode", "Pixels", *args.models], rows(args, *settings)), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,10 @@ The images are 224x224 crops in class folders, and are not cropped again. Logits
 stopped run carries on; empty it when the weights change.
 """
 
-import argparse
 import tempfile
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import timm
@@ -17,13 +17,12 @@ import torch
 from torch import Tensor
 
 import timm_refined
-from cost import gmacs, parameters
+from common import SWIN, gmacs, make_parser, markdown, parameters
 from timm_refined.tools.onnx_file import ExportedModel
 from timm_refined.tools.outputs import kl_divergence
 from timm_refined.weights.layouts import dimensions_of
 from timm_refined.weights.read import read_weights
 
-SWIN = "swin_tiny_patch4_window7_224"
 TAGS = {
     f"{SWIN}.ms_in1k": ["refined_tiny.swin_in1k", "winter_vit_tiny.swin_in1k"],
     f"{SWIN}.ms_in22k_ft_in1k": ["refined_tiny.swin_in22k_ft_in1k", "winter_vit_tiny.swin_in22k_ft_in1k"],
@@ -34,12 +33,8 @@ UNADAPTED = {
     "swin_small_patch4_window7_224.ms_in22k_ft_in1k": ["winter_vit_tiny", "refined_small"],
     "microsoft/swin-base-patch4-window7-224": ["winter_vit_tiny"],
 }
-EXPORTED = (
-    "refined_tiny.swin_in1k",
-    "winter_vit_tiny.swin_in1k",
-    "refined_small.swin_in22k_ft_in1k",
-    f"{SWIN}.ms_in1k",
-)
+EXPORTED = [f"{SWIN}.ms_in1k", "refined_tiny", "winter_vit_tiny", "refined_small"]
+BESIDE = ["Top-1", "Same class", "KL"]
 
 
 def from_swin(name: str, source: str) -> torch.nn.Module:
@@ -60,12 +55,11 @@ def int8(name: str) -> ExportedModel:
 
 
 class Measure:
-    def __init__(self, images: str, class_map: str, out: Path, every: int = 1) -> None:
+    def __init__(self, images: Path, class_map: Path, out: Path, every: int = 1) -> None:
         transform = timm.data.create_transform(224, crop_pct=1.0, interpolation="bicubic")
-        dataset = timm.data.ImageDataset(images, class_map=class_map, transform=transform)
-        self.batches, labels = zip(
-            *torch.utils.data.DataLoader(dataset, 4, sampler=range(0, len(dataset), every)), strict=True
-        )
+        dataset = timm.data.ImageDataset(str(images), class_map=str(class_map), transform=transform)
+        loader = torch.utils.data.DataLoader(dataset, 4, sampler=range(0, len(dataset), every))
+        self.batches, labels = zip(*loader, strict=True)
         self.labels, self.out = torch.cat(labels), out
         out.mkdir(parents=True, exist_ok=True)
 
@@ -80,48 +74,33 @@ class Measure:
     def top1(self, logits: Tensor) -> str:
         return f"{100 * (logits.argmax(1) == self.labels).double().mean():.1f}"
 
-    def beside(self, reference: Tensor, logits: Tensor) -> str:
+    def beside(self, reference: Tensor, logits: Tensor) -> list[str]:
         same, kl = (reference.argmax(1) == logits.argmax(1)).double().mean(), kl_divergence(reference, logits)
-        return f"{self.top1(logits)} | {same:.1%} | {kl:.3f}"
-
-
-def size(name: str) -> str:
-    model = timm.create_model(name)
-    return f"{parameters(model):,} | {gmacs(model, (3, 224, 224)):.2f}"
+        return [self.top1(logits), f"{same:.1%}", f"{kl:.3f}"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("images", "class_map", "out"):
-        parser.add_argument(name)
-    parser.add_argument(
-        "--tables", nargs="+", choices=["tags", "unadapted", "int8"], default=["tags", "unadapted", "int8"]
-    )
-    args = parser.parse_args()
-    measure = Measure(args.images, args.class_map, Path(args.out))
-    if "tags" in args.tables:
-        print("| Model | Parameters | GMACs | Top-1 | Same class | KL |\n|---|---|---|---|---|---|")
-        for source, tags in TAGS.items():
-            swin = measure.logits(source)
-            print(f"| `{source}` | {size(source)} | {measure.top1(swin)} | | |")
-            for tag in tags:
-                print(f"| `{tag}` | {size(tag)} | {measure.beside(swin, measure.logits(tag))} |", flush=True)
-    if "unadapted" in args.tables:
-        some = Measure(args.images, args.class_map, Path(args.out, "every fourth"), every=4)
-        print("\n| Source | Its top-1 | Loaded as | Top-1 | Same class | KL |\n|---|---|---|---|---|---|")
-        for source, names in UNADAPTED.items():
-            swin = some.logits(source)
-            for name in names:
-                key = f"{name} from {source}"
-                logits = some.logits(key, lambda name=name, source=source: from_swin(name, source))
-                row = f"`{source}` | {some.top1(swin)} | `{name}` | {some.beside(swin, logits)}"
-                print(f"| {row} |", flush=True)
-    if "int8" in args.tables:
-        print("\n| Model | Top-1 in PyTorch | Top-1 in int8 | Same class | KL |\n|---|---|---|---|---|")
-        for name in EXPORTED:
-            floats, logits = measure.logits(name), measure.logits(f"{name} int8", lambda name=name: int8(name))
-            row = measure.beside(floats, logits)
-            print(f"| `{name}` | {measure.top1(floats)} | {row} |", flush=True)
+    args = make_parser(__doc__, "images", "class_map", "out").parse_args()
+    measure, rows = Measure(args.images, args.class_map, args.out), []
+    for source, tags in TAGS.items():
+        for name in (source, *tags):
+            model = timm.create_model(name)
+            size = [f"{parameters(model):,}", f"{gmacs(model, (3, 224, 224)):.2f}"]
+            rows.append([name, *size, *measure.beside(measure.logits(source), measure.logits(name))])
+    print(markdown(["Model", "Parameters", "GMACs", *BESIDE], rows), flush=True)
+
+    some, rows = Measure(args.images, args.class_map, args.out / "every fourth", every=4), []
+    for source, names in UNADAPTED.items():
+        for name in names:
+            swin, logits = some.logits(source), some.logits(f"{name} from {source}", partial(from_swin, name, source))
+            rows.append([source, some.top1(swin), name, *some.beside(swin, logits)])
+    print(markdown(["Source", "Its top-1", "Loaded as", *BESIDE], rows), flush=True)
+
+    rows = []
+    for name in EXPORTED:
+        floats, logits = measure.logits(name), measure.logits(f"{name} int8", partial(int8, name))
+        rows.append([name, measure.top1(floats), *measure.beside(floats, logits)])
+    print(markdown(["Model in int8", "Top-1 in PyTorch", *BESIDE], rows))
 
 
 if __name__ == "__main__":

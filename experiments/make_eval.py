@@ -6,11 +6,12 @@
 Each source is optional, and gives its own part of the folder.
 """
 
-import argparse
 from pathlib import Path
 
 from PIL import Image, ImageOps
 from timm.data import ImageNetInfo
+
+from common import make_parser
 
 # Our 1,000 validation images are the first of the source's list, without these.
 LEFT_OUT = {3268, 4588, 5757, 6178, 7762, 8495, 11811, 15834, 18721, 20875, 22508, 26306, 27115, 32597, 33463, 34175}
@@ -43,16 +44,14 @@ def photos(clone: Path, out: Path) -> None:
 
 
 def trashnet(resized: Path, out: Path) -> None:
-    for split, kind, *numbers in map(
-        str.split, Path(__file__).with_name("trashnet_split.txt").read_text().splitlines()
-    ):
+    lines = Path(__file__).with_name("trashnet_split.txt").read_text().splitlines()
+    for split, kind, *numbers in map(str.split, lines):
         for name in (f"{kind}{number}.jpg" for number in numbers):
             save(square(resized / kind / name, 248), out / "trashnet" / split / kind / name, 80)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("out", type=Path)
+    parser = make_parser(__doc__, "out")
     parser.add_argument("--acuity", type=Path, help="a clone of VeriSilicon/acuity-dataset")
     parser.add_argument("--samples", type=Path, help="a clone of EliSchwartz/imagenet-sample-images")
     parser.add_argument("--trashnet", type=Path, help="data/dataset-resized.zip of garythung/trashnet, unpacked")

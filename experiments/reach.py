@@ -1,4 +1,4 @@
-"""Can a model compare two things that lie far apart? Trains narrow models from scratch, and plots accuracy by distance.
+"""Can a model compare two things that lie far apart? Trains narrow models from scratch to find out.
 
     python experiments/reach.py /usr/share/datasets/fashion-mnist output/reach
 
@@ -6,25 +6,21 @@ Two Fashion-MNIST items of 16 px lie on a strip of 16x128 px, and the label says
 is synthetic, and built to need long reach. Finished runs are kept, so a stopped experiment carries on.
 """
 
-import argparse
-import gzip
 import json
 import math
-import multiprocessing
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
-from matplotlib.figure import Figure
 from timm.optim import create_optimizer_v2
 from torch import Tensor
 
 import timm_refined  # noqa: F401
-from cost import gmacs, parameters
+from class_folders import fashion_mnist
+from common import SWIN, make_parser, markdown, parameters
 
-SWIN = "swin_tiny_patch4_window7_224"
 CLASSES = (0, 1, 7, 8)  # T-shirt, trousers, sneaker, bag
 ITEM, WIDTH = 16, 128  # so a strip has eight places
 DISTANCES = range(ITEM, WIDTH, ITEM)  # between the items' centres; at 16 px they touch
@@ -42,18 +38,12 @@ VARIANTS = {
     "WINter-ViT without HLSA": ("winter_vit_tiny", {"hlsa": False}),
     "WINter-ViT without skips": ("winter_vit_tiny", {"stage_skip": False}),
 }
-# The greatest distance at a share of the training. "near first" keeps the items touching for its first 40%.
-SCHEDULES = {"mixed": lambda _: DISTANCES[-1], "near first": lambda share: np.interp(share, (0.4, 0.9), (16, 112))}
 
 
 def items(archives: Path, split: str) -> Tensor:
     """(classes, items, 16, 16), from the data set's "train" or "t10k" files."""
-
-    def read(kind: str, header: int) -> Tensor:
-        data = gzip.decompress((archives / f"{split}-{kind}-ubyte.gz").read_bytes())
-        return torch.tensor(np.frombuffer(data, np.uint8, offset=header))
-
-    images, labels = read("images-idx3", 16).view(-1, 28, 28) / 255, read("labels-idx1", 8)
+    images, labels = map(torch.tensor, fashion_mnist(archives, split))
+    images = images / 255
     return F.interpolate(torch.stack([images[labels == c] for c in CLASSES]), ITEM, mode="bilinear", antialias=True)
 
 
@@ -73,12 +63,11 @@ def build(variant: str) -> torch.nn.Module:
     return timm.create_model(name, **NARROW | kwargs)
 
 
-def run(archives: Path, out: Path, variant: str, schedule: str, seed: int) -> list[float]:
-    """The test accuracy at each distance. A seed and a schedule give every model the same strips."""
-    path = out / f"{variant} - {schedule} - {seed}.json"
+def run(archives: Path, out: Path, variant: str, seed: int) -> list[float]:
+    """The test accuracy at each distance. A seed gives every model the same strips."""
+    path = out / f"{variant} - {seed}.json"
     if path.exists():
         return json.loads(path.read_text())
-    torch.set_num_threads(1)
     torch.manual_seed(seed)
     model, pool, rng = build(variant), items(archives, "train"), np.random.default_rng(seed)
     optimiser = create_optimizer_v2(model, "adamw", lr=RATE, weight_decay=0.05)
@@ -86,7 +75,8 @@ def run(archives: Path, out: Path, variant: str, schedule: str, seed: int) -> li
         optimiser, lambda step: min((step + 1) / 100, (1 + math.cos(math.pi * step / STEPS)) / 2)
     )
     for step in range(STEPS):
-        distances = np.arange(ITEM, SCHEDULES[schedule](step / STEPS) + 1, ITEM, dtype=int)
+        furthest = np.interp(step / STEPS, (0.4, 0.9), (ITEM, DISTANCES[-1]))  # at first the items touch
+        distances = np.arange(ITEM, furthest + 1, ITEM, dtype=int)
         images, labels = strips(pool, rng.choice(distances, BATCH), rng)
         optimiser.zero_grad()
         F.cross_entropy(model(images), labels).backward()
@@ -103,49 +93,18 @@ def run(archives: Path, out: Path, variant: str, schedule: str, seed: int) -> li
     return accuracies
 
 
-def plot(results: dict[str, np.ndarray], example: Tensor, path: Path) -> None:
-    figure = Figure(figsize=(11, 4.8), layout="constrained")
-    panels = figure.subplot_mosaic("ss;ab", height_ratios=(1, 5))
-    panels["s"].imshow(example, cmap="gray")
-    panels["s"].set(title="Are the two items of one class?", xticks=[], yticks=[])
-    groups = {"a": ("Beside Swin", [0, 1, 2, 3, 5]), "b": ("With one part switched off", [3, 4, 5, 6, 7, 8])}
-    colours = ["#000000", "#777777", "#777777", "#e69f00", "#e69f00", "#0072b2", "#56b4e9", "#cc79a7", "#009e73"]
-    styles = ["o-", "s--", "^:", "o-", "s--", "o-", "s--", "^--", "d--"]
-    for key, (title, indices) in groups.items():
-        for index in indices:
-            name, runs = list(results.items())[index]
-            median = np.median(runs, 0)  # a mean would let one run that never learned hide what a model can do
-            panels[key].plot(DISTANCES, median, styles[index], color=colours[index], label=name, markersize=4)
-            panels[key].fill_between(DISTANCES, runs.min(0), runs.max(0), color=colours[index], alpha=0.07, linewidth=0)
-        panels[key].set(title=title, xlabel="distance in pixels", xticks=DISTANCES, ylim=(0.35, 1))
-        panels[key].legend(fontsize=9, loc="lower left")
-    panels["a"].set_ylabel("test accuracy (0.5 is chance)")
-    figure.savefig(path, dpi=100)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("archives", "out"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--schedule", choices=list(SCHEDULES), default="near first")
+    parser = make_parser(__doc__, "archives", "out")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--jobs", type=int, default=2, help="runs at a time, each on one core")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    cases = [(args.archives, args.out, variant, args.schedule, seed) for seed in args.seeds for variant in VARIANTS]
-    with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
-        accuracies = np.reshape(pool.starmap(run, cases, 1), (len(args.seeds), len(VARIANTS), len(DISTANCES)))
-    results = dict(zip(VARIANTS, accuracies.swapaxes(0, 1), strict=True))
-
-    print(f"| Model | Parameters | GMACs | {' | '.join(f'{d} px' for d in DISTANCES)} | Mean by seed |")
-    print("|---" * (4 + len(DISTANCES)) + "|")
-    for variant, runs in results.items():
-        size = f"{parameters(build(variant)):,} | {gmacs(build(variant), (1, ITEM, WIDTH)):.4f}"
-        cells = [f"{value:.2f}" for value in np.median(runs, 0)]
-        cells.append(", ".join(f"{value:.2f}" for value in runs.mean(1)))
-        print(f"| {variant} | {size} | {' | '.join(cells)} |")
-    example = strips(items(args.archives, "t10k"), np.array([80]), np.random.default_rng(0))[0][0, 0]
-    plot(results, example, args.out / "reach.png")
+    rows = []
+    for variant in VARIANTS:
+        runs = np.array([run(args.archives, args.out, variant, seed) for seed in args.seeds])
+        medians = [f"{value:.2f}" for value in np.median(runs, 0)]  # a mean would hide what a model can learn
+        means = ", ".join(f"{value:.2f}" for value in runs.mean(1))
+        rows.append([variant, f"{parameters(build(variant)):,}", *medians, means])
+    print(markdown(["Model", "Parameters", *(f"{distance} px" for distance in DISTANCES), "Mean by seed"], rows))
 
 
 if __name__ == "__main__":

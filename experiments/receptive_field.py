@@ -6,7 +6,6 @@ Each CHECKPOINT of train.py adds a model, under the name of its folder. Prints t
 that comes from pixels more than 224 px from the centre along either axis, as a mean over the photos.
 """
 
-import argparse
 from pathlib import Path
 
 import timm
@@ -16,12 +15,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from timm_refined.tools.images import open_image
+from common import SWIN, make_parser, markdown, spread_photos
 from timm_refined.tools.load import load_model
-from timm_refined.tools.photos import find_images
 
 SIZE, NEAR = 672, 224
-MODELS = {"Swin-T": "swin_tiny_patch4_window7_224", "Refined-T": "refined_tiny", "WINter-ViT": "winter_vit_tiny"}
+MODELS = {"Swin-T": SWIN, "Refined-T": "refined_tiny", "WINter-ViT": "winter_vit_tiny"}
 
 
 def influence(model: torch.nn.Module, image: Tensor) -> Tensor:
@@ -29,9 +27,8 @@ def influence(model: torch.nn.Module, image: Tensor) -> Tensor:
     image = image[None].clone().requires_grad_()
     features = model.forward_features(image)[0]
     token = features[features.shape[0] // 2, features.shape[1] // 2]
-    (gradient,) = torch.autograd.grad(
-        token @ torch.randn(len(token), generator=torch.Generator().manual_seed(0)), image
-    )
+    direction = torch.randn(len(token), generator=torch.Generator().manual_seed(0))
+    (gradient,) = torch.autograd.grad(token @ direction, image)
     magnitude = gradient[0].abs().sum(0)
     return magnitude / magnitude.sum()
 
@@ -44,30 +41,26 @@ def at_any_size(model: torch.nn.Module) -> torch.nn.Module:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("images")
-    parser.add_argument("out", type=Path)
+    parser = make_parser(__doc__, "images", "out")
     parser.add_argument("checkpoints", nargs="*", type=Path)
-    parser.add_argument("--count", type=int, default=20)
     args = parser.parse_args()
-    paths = find_images([args.images], print)
     transform = timm.data.create_transform(SIZE, crop_pct=1.0, interpolation="bicubic")
-    images = [transform(open_image(path)) for path in paths[:: max(1, len(paths) // args.count)][: args.count]]
+    images = [transform(photo) for photo in spread_photos(args.images)]
     models = MODELS | {f"{path.parent.name}, fine-tuned": path for path in args.checkpoints}
     figure = Figure(figsize=(2.7 * len(models) + 0.8, 3.2), layout="constrained")
     near = slice(SIZE // 2 - NEAR, SIZE // 2 + NEAR)
-    print(f"| Model | From beyond {NEAR} px | Least and most of a photo |\n|---|---|---|")
+    rows = []
     for axes, (title, name) in zip(figure.subplots(1, len(models)), models.items(), strict=True):
         model = at_any_size(load_model(name))
         maps = torch.stack([influence(model, image) for image in images])
         far = 1 - maps[:, near, near].sum((1, 2))
-        print(f"| {title} | {far.mean():.1%} | {far.min():.1%} to {far.max():.1%} |", flush=True)
+        rows.append([title, f"{far.mean():.1%}", f"{far.min():.1%} to {far.max():.1%}"])
         drawn = axes.imshow(maps.mean(0).clamp_min(1e-12), cmap="magma", norm=LogNorm(1e-8, 1e-4))
-        axes.add_patch(
-            Rectangle((near.start, near.start), 2 * NEAR, 2 * NEAR, fill=False, color="white", linestyle=":")
-        )
+        square = Rectangle((near.start, near.start), 2 * NEAR, 2 * NEAR, fill=False, color="white", linestyle=":")
+        axes.add_patch(square)
         axes.set_title(f"{title}\n{far.mean():.0%} from outside the square", fontsize=10)
         axes.set(xticks=[], yticks=[])
+    print(markdown(["Model", f"From beyond {NEAR} px", "Least and most of a photo"], rows))
     figure.colorbar(drawn, ax=figure.axes, label="a pixel's share", shrink=0.8)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(args.out, dpi=80)

@@ -17,16 +17,16 @@ import sys
 from pathlib import Path
 
 import timm
+import torch
 import yaml
 
-from cost import gmacs, parameters, processor, step_time_ratio
+from class_folders import arrange, describe
+from common import SWIN, add_training_flags, gmacs, make_parser, make_step, parameters, processor, ratio, seconds, train
+from timm_refined.models.variants import variant_of
 from timm_refined.recipes import recipes
-from tiny_imagenet_data import arrange, describe
 from tiny_imagenet_report import CONTROL, report
 from tiny_imagenet_results import Run, append_run, experiments, read_runs, time_over_swin
-from training import train
 
-SWIN = "swin_tiny_patch4_window7_224"
 RECIPE = yaml.safe_load(recipes()["tiny-imagenet"])
 PARTS_OFF = {"ehsa": False, "hlsa": False, "stage_skip": False}  # which makes WINter-ViT a Swin
 ROWS = {
@@ -72,27 +72,15 @@ def shared_recipe(epochs: int, augmentation: str) -> tuple[dict, str]:
 
 def model_settings(row: str) -> dict:
     name, arguments = ROWS.get(row, (row, {}))
-    if row != "ConvNeXt":  # which has neither windows nor heads
-        arguments = RECIPE["model_kwargs"] | arguments
+    narrow = {} if row == "ConvNeXt" else RECIPE["model_kwargs"]  # ConvNeXt has neither windows nor heads
+    arguments = {key: value for key, value in narrow.items() if key not in variant_of(name).arguments} | arguments
     return {"model": name, "model_kwargs": arguments}
-
-
-def machine_settings(args: argparse.Namespace) -> dict:
-    settings = {"data_dir": str(args.out / "data"), "device": args.device, "workers": args.workers}
-    settings["device_modules"] = ["timm_refined", "readings", *args.modules]
-    if args.bfloat16:
-        settings |= {"amp": True, "amp_dtype": "bfloat16"}
-    if args.compile:  # a last batch of another size would be compiled anew
-        settings |= {"torchcompile": "inductor", "validation_batch_size": 50}
-    if args.compile and args.device.startswith("cuda"):  # models this narrow would wait on launches
-        settings["torchcompile_mode"] = "reduce-overhead"
-    return settings
 
 
 def run(args: argparse.Namespace, row: str, seed: int, config: dict, data: str, recipe: str) -> None:
     """Train one model, unless the results hold it already, and add it to them."""
     arguments = {"num_classes": config["num_classes"], "drop_path_rate": config["drop_path"]}
-    model = timm.create_model(config["model"], **arguments, **config["model_kwargs"])
+    model = timm.create_model(config["model"], **config["model_kwargs"] | arguments)
     identity = (row, seed, data, recipe, args.epochs, config["lr"], parameters(model))
     if any(done[: len(identity)] == identity for done in read_runs(args.results)):
         return
@@ -103,25 +91,21 @@ def run(args: argparse.Namespace, row: str, seed: int, config: dict, data: str, 
         stamp.write_text(digest(list(identity)))
     if stamp.read_text() != digest(list(identity)):
         name += f"-{digest(list(identity))}"
-    print(f"Training into {args.out / name}", file=sys.stderr)
-    config_file = args.out / f"{name}.yaml"
-    config_file.write_text(yaml.safe_dump(config | machine_settings(args) | {"seed": seed}))
-    epochs = train(args.train_py, args.out, name, parameters(model), ["-c", config_file])
+    modules = ["timm_refined", "readings", *args.modules]
+    epochs = train(args, name, config | {"seed": seed, "data_dir": str(args.out / "data"), "device_modules": modules})
+    log = (args.out / f"{name}.log").read_text()
+    assert f"param count:{parameters(model)}\n" in log, f"{name} did not train the model that it names"
 
-    shape = (3, config["img_size"], config["img_size"])
-    work = round(gmacs(model, shape), 4)
+    # The step is timed on the CPU wherever a run trained, so that the times in one table are of one kind.
+    images = torch.randn(config["batch_size"], 3, config["img_size"], config["img_size"])
     step = 1.0
     if config["model"] != SWIN:
         swin = timm.create_model(SWIN, **arguments, **RECIPE["model_kwargs"])
-        step = round(step_time_ratio(model, swin, (config["batch_size"], *shape)), 3)
-    hardware = [
-        processor(args.device),
-        *(["bfloat16"] if args.bfloat16 else []),
-        *(["compiled"] if args.compile else []),
-    ]
-    loss = round(epochs[-1]["train_loss"], 3)
-    top1 = [epoch["eval_top1"] for epoch in epochs]
-    append_run(args.results, Run(*identity, work, ", ".join(hardware), step, loss, top1))
+        times = seconds({each: make_step(each, images, "adamw") for each in (model, swin)}, 30)
+        step = round(ratio(times[model], times[swin])[1], 3)
+    hardware = processor(args.device) + (", bfloat16" if args.bfloat16 else "") + (", compiled" if args.compile else "")
+    work, loss = round(gmacs(model, images.shape[1:]), 4), round(epochs[-1]["train_loss"], 3)
+    append_run(args.results, Run(*identity, work, hardware, step, loss, [epoch["eval_top1"] for epoch in epochs]))
 
 
 def control_epochs(rows: dict[str, list[Run]], budget: int) -> int:
@@ -157,21 +141,14 @@ def run_trials(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("train_py", "published", "out"):
-        parser.add_argument(name, type=Path)
+    parser = make_parser(__doc__, "train_py", "published", "out")
+    add_training_flags(parser)
     add = parser.add_argument
     add("--rows", nargs="+", metavar="ROW", help=f"any registered model, or: {'; '.join(ROWS)}")
     add("--import", dest="modules", action="append", default=[], metavar="MODULE", help="it registers such a model")
-    add("--seeds", nargs="+", type=int, help="default: 0 1")
     add("--epochs", type=int, default=RECIPE["epochs"])
     add("--augmentation", choices=AUGMENTATIONS, default="flips")
     add("--rate", type=float, default=RECIPE["lr"], help="default: %(default)s, which is Swin's best")
-    add("--device", default="cpu")
-    add("--workers", type=int, default=0, help="processes that load photos; a GPU needs several")
-    add("--bfloat16", action="store_true", help="train in mixed precision, which is faster where the device has it")
-    add("--compile", action="store_true", help="train with torch.compile")
-    add("--results", type=Path, metavar="CSV", help="default: results.csv in the output folder")
     add("--against", default="Swin", metavar="ROW", help="the row that the others are compared with")
     add("--tune", nargs=2, metavar=("RATE", "AUGMENTATION"), help="a trial on held-out photos, of Swin or of --rows")
     args = parser.parse_args()

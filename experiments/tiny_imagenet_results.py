@@ -75,14 +75,6 @@ def time_over_swin(seeds: list[Run], epochs: int) -> float:
     return median(run.step_over_swin for run in seeds) * epochs / seeds[0].budget
 
 
-def time_to_reach(seeds: list[Run], top1: float) -> float | None:
-    """The time until the mean of the seeds first reaches a score, over that of Swin's whole run."""
-    for epochs, score in enumerate(mean_curve(seeds), start=1):
-        if score >= top1:
-            return time_over_swin(seeds, epochs)
-    return None
-
-
 def two_sided_p(t: float, freedom: int) -> float:
     """The chance of a Student's t at least this far from zero."""
     values = torch.linspace(0, min(abs(t), 1000), 100_001, dtype=torch.float64)

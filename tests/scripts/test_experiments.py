@@ -1,16 +1,12 @@
 import gzip
-import multiprocessing.dummy
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import timm
 import torch
-import yaml
 from PIL import Image
 
 from helpers import SWIN, TINY, image_folders, narrow, photo
-from timm_refined.recipes import recipes
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")]
 SMALL = {"embed_dim": 8, "depths": (2,), "num_heads": (1,)}
@@ -35,21 +31,21 @@ def photos(tmp_path):
 
 
 def test_cost(script):
-    cost, model = script("cost"), torch.nn.Conv2d(3, 10, 4, 4)
+    cost, model = script("common"), torch.nn.Conv2d(3, 10, 4, 4)
     assert (cost.parameters(model), cost.gmacs(model, (3, 8, 8))) == (490, 4 * 480 / 1e9)
 
 
 def test_features(script, table, swin, photos):
-    rows = table(script("features"), photos, "--count", 2, "--sizes", 64)
-    assert [row[:2] for row in rows[1:3]] == [["64", name] for name in TINY]
-    assert [row[0] for row in rows[4:]] == [SWIN, *TINY]
-    assert all(0.5 < float(row[-1]) <= 1 for row in rows[1:3] + rows[4:])
+    rows = table(script("features"), photos / "train" / "a")
+    assert [row[:2] for row in rows[1:5]] == [[size, name] for size in ("224", "512") for name in TINY]
+    assert [row[0] for row in rows[6:]] == [SWIN, *TINY]
+    assert all(0.5 < float(row[-1]) <= 1 for row in rows[1:5] + rows[6:])
 
 
 def test_receptive_field(script, table, swin, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(module := script("receptive_field"), "SIZE", 128)
     monkeypatch.setattr(module, "NEAR", 48)
-    shares = {row[0]: row[1] for row in table(module, photos, tmp_path / "field.png", "--count", 1)}
+    shares = {row[0]: row[1] for row in table(module, photos / "train" / "a", tmp_path / "field.png")}
     assert shares["Swin-T"] == "0.0%" != shares["Refined-T"]  # two blocks of windows do not reach that far
     assert Image.open(tmp_path / "field.png").width > 500
 
@@ -61,22 +57,25 @@ def test_imagenet(script, table, swin, photos, tmp_path, monkeypatch):
         monkeypatch.setattr(module, name, value)
     (tmp_path / "classes.txt").write_text("a\nb\n")
     rows = table(module, photos / "train", tmp_path / "classes.txt", tmp_path / "out")
-    assert [row[0].strip("`") for row in rows] == ["Model", source, *TINY, "Source", source, "Model", TINY[1]]
+    assert [row[0] for row in rows] == ["Model", source, *TINY, "Source", source, "Model in int8", TINY[1]]
     assert all(row[-2].endswith("%") and 0 <= float(row[-1]) < 0.1 for row in (rows[2], rows[3], rows[5], rows[7]))
 
 
-def test_reach(script, table, tmp_path, monkeypatch):
-    module, rng = script("reach"), np.random.default_rng(0)
+@pytest.fixture
+def fashion(tmp_path):
+    rng = np.random.default_rng(0)
     for split in ("train", "t10k"):
         (tmp_path / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(rng.bytes(16 + 20 * 28 * 28)))
         (tmp_path / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(8) + bytes(range(10)) * 2))
-    threads = SimpleNamespace(get_context=lambda _: multiprocessing.dummy)
-    for name, value in {"STEPS": 1, "BATCH": 2, "TEST_PAIRS": 2, "multiprocessing": threads}.items():
+    return tmp_path
+
+
+def test_reach(script, table, fashion, monkeypatch):
+    module = script("reach")
+    for name, value in {"STEPS": 1, "BATCH": 2, "TEST_PAIRS": 2}.items():
         monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(torch, "set_num_threads", int)
-    _, *rows = table(module, tmp_path, tmp_path / "out", "--seeds", 0, "--jobs", 1)
+    _, *rows = table(module, fashion, fashion / "out", "--seeds", 0)
     assert ([row[0] for row in rows], rows[0][1]) == (list(module.VARIANTS), "135,054")
-    assert (tmp_path / "out" / "reach.png").exists()
 
 
 def test_a_strip_has_two_items_at_its_distance_and_says_whether_they_are_alike(script):
@@ -89,14 +88,15 @@ def test_a_strip_has_two_items_at_its_distance_and_says_whether_they_are_alike(s
         assert (16 * (right - left), shades[left] == shades[right]) == (distance, label)
 
 
-def test_trashnet(script, table, scripts, photos, tmp_path, monkeypatch):
-    module, small = script("trashnet"), {"pretrained": False, "img_size": 32, "batch_size": 2, "epochs": 2}
-    recipe = yaml.safe_dump(yaml.safe_load(recipes()["finetune"]) | small | {"model_kwargs": SMALL})
-    count = script("cost").parameters(timm.create_model(TINY[0], num_classes=6, **SMALL))
-    monkeypatch.setattr(module, "recipes", lambda: {"finetune": recipe})
-    monkeypatch.setattr(module, "PARAMETERS", {TINY[0]: count})
-    _, (name, scores) = table(module, scripts / "train.py", photos, tmp_path / "out")
-    assert (name, len(scores.split(", "))) == (TINY[0], 2)
+def test_own_photos_records_a_run_once(script, table, scripts, fashion):
+    table(script("class_folders"), fashion, fashion / "fashion")
+    assert len(list(fashion.glob("fashion/validation/9/*.png"))) == 2
+    argv = [fashion / "fashion", fashion / "out", "--rows", "narrow-swin", "--seeds", 3, "--epochs", 1]
+    _, row = table(script("own_photos"), scripts / "train.py", *argv, "--set", "lr=0.007")
+    assert row[:5] == ["fashion", "scratch", "narrow-swin", "1", "lr=0.007"]
+    (log,) = fashion.glob("out/*.log")
+    assert "lr: 0.007" in log.read_text()
+    assert table(script("own_photos"), "no train.py", *argv, "--set", "lr=0.007")[1] == row
 
 
 def test_make_eval(script, table, tmp_path):

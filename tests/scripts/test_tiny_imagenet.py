@@ -5,6 +5,7 @@ import pytest
 import timm
 
 from helpers import narrow, tiny_imagenet
+from timm_refined import register_variant
 
 ROOT = Path(__file__).parents[2]
 
@@ -97,13 +98,13 @@ def test_the_control_gets_the_time_of_the_slowest_model(module, results):
     assert control_epochs(results({"WINter-ViT": (1.1, [30])})) == 14
 
 
-def test_the_table_gives_the_gain_its_test_and_the_time_to_swins_score(script, table, results, tmp_path):
+def test_the_table_gives_the_gain_and_its_test(script, table, results, tmp_path):
     path = results({"Refined": (1.2, [32, 36]), "Swin": (1, [29, 30, 31]), "once": (1, [20])})
     _, swin, refined, once = table(script("tiny_imagenet_report"), path, tmp_path / "a.png")
-    assert swin[3:] == ["1.00", "29.0, 30.0, 31.0", "30.0", "", "", "1.00"]
-    # The error is sqrt((2 + 8) / 3 * (1 / 2 + 1 / 3)), so t is 2.4 with 3 degrees of freedom. 34 * 9 / 10 reaches 30.
-    assert refined[3:] == ["1.20", "32.0, 36.0", "34.0", "+4.0 ± 1.7", "0.096", "1.08"]
-    assert once[6:] == ["-10.0", "no test", "never"]
+    assert swin[2:] == ["1.00", "29.0, 30.0, 31.0", "30.0", "", ""]
+    # The error is sqrt((2 + 8) / 3 * (1 / 2 + 1 / 3)), so t is 2.4 with 3 degrees of freedom.
+    assert refined[2:] == ["1.20", "32.0, 36.0", "34.0", "+4.0 ± 1.7", "0.096"]
+    assert once[5:] == ["-10.0", "no test"]
     assert (tmp_path / "a.png").exists()
 
 
@@ -121,18 +122,20 @@ def test_unlike_runs_are_never_compared(script, table, results, tmp_path, other)
     assert (header[-1], mine[0], mine[-1]) == ("Mean", "mine", "60.5")
 
 
-def test_each_experiment_is_drawn_apart_and_the_longest_first(script, results, tmp_path, monkeypatch):
+def test_each_experiment_is_drawn_apart(script, results, tmp_path, monkeypatch):
     report, figures = script("tiny_imagenet_report"), []
     monkeypatch.setattr(report.Figure, "savefig", lambda figure, *args, **kwargs: figures.append(figure))
-    results({"Swin": (1, [29]), "Refined": (1, [30])})
+    results({"Swin": (1, [29]), "Refined": (1, [30, 32])})
     runs = report.read_runs(results({"Swin": (1, [50]), "mine": (1, [60])}, data="3 classes"))
-    report.report([*runs, runs[0]._replace(recipe="long", budget=40)], tmp_path / "a.png")
-    drawn = [(band.get_suptitle(), [bar.get_width() for bar in band.axes[1].patches]) for band in figures[0].subfigs]
-    assert drawn == [
-        ("Data: d. Recipe: long.", [0]),
-        ("Data: d. Recipe: r.", [0, 1]),
-        ("Data: 3 classes. Recipe: r.", [0, 10]),
-    ]
+    report.report(runs, tmp_path / "a.png")
+    drawn = [(axes.get_title(), [line.get_ydata()[-1] for line in axes.lines]) for axes in figures[0].axes]
+    assert drawn == [("Data: d.\nRecipe: r.", [29, 31]), ("Data: 3 classes.\nRecipe: r.", [50, 60])]
+
+
+def test_a_variant_keeps_its_own_size(module):
+    register_variant("its_own_size", "refined_tiny", embed_dim=24)
+    settings = module.model_settings("its_own_size")
+    assert timm.create_model(settings["model"], **settings["model_kwargs"]).embed_dim == 24
 
 
 def test_seeds_at_another_rate_are_another_row(script, results):
@@ -150,7 +153,7 @@ def test_frozen_gates_are_the_only_parameters_that_do_not_learn(script):
 
 
 def test_the_baselines_have_about_swins_size_and_cost(script):
-    module, cost, sizes = script("tiny_imagenet"), script("cost"), []
+    module, cost, sizes = script("tiny_imagenet"), script("common"), []
     for row in ("Swin", "Swin V2", "ConvNeXt"):
         settings = module.model_settings(row)
         model = timm.create_model(settings["model"], num_classes=100, **settings["model_kwargs"])

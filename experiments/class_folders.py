@@ -1,10 +1,21 @@
-"""Every second class of Tiny ImageNet, as the class folders that train.py reads."""
+"""Every second class of Tiny ImageNet, or Fashion-MNIST, as the class folders that train.py reads.
 
+python experiments/class_folders.py PUBLISHED FOLDER
+"""
+
+import gzip
 import hashlib
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from common import make_parser
+
+_KINDS = ("images-idx3", "labels-idx1")
 
 
 def arrange(published: Path, data: Path) -> None:
@@ -41,3 +52,23 @@ def describe(data: Path, train_split: str, val_split: str) -> str:
         digest.update(photo.parent.name.encode() + photo.read_bytes())
     classes = len({photo.parent.name for photo in train})
     return f"{classes} classes, {len(train)} + {len(validation)} photos, {digest.hexdigest()[:8]}"
+
+
+def fashion_mnist(archives: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """The images and the labels in the data set's "train" or "t10k" files."""
+    images, labels = (gzip.decompress((archives / f"{split}-{kind}-ubyte.gz").read_bytes()) for kind in _KINDS)
+    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(labels, np.uint8, offset=8)
+
+
+def main() -> None:
+    args = make_parser(__doc__, "published", "folder").parse_args()
+    if (args.published / "wnids.txt").exists():
+        return arrange(args.published, args.folder)
+    for split, name in {"train": "train", "t10k": "validation"}.items():
+        for index, (image, label) in enumerate(zip(*fashion_mnist(args.published, split), strict=True)):
+            (args.folder / name / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(args.folder / name / str(label) / f"{index}.png")
+
+
+if __name__ == "__main__":
+    main()
