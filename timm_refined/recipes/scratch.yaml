@@ -7,10 +7,10 @@ model: winter_vit_conv_nano
 channels_last: true  # which makes a ResNet much faster, and changes nothing for our models
 
 opt: nmuon  # Muon with Nesterov's momentum
-weight_decay: 0.05
+weight_decay: 0.1
 
 batch_size: 128
-lr_base: 1.2e-2  # the rate at lr_base_size, which train.py scales by the root of the batch
+lr_base: 2.0e-2  # the rate at lr_base_size, which train.py scales by the root of the batch
 lr_base_size: 128
 lr_base_scale: sqrt
 warmup_lr: 1.0e-6
