@@ -1,8 +1,6 @@
 """What earlier releases saved opens whole and gives the outputs that it gave. Never remake these files."""
 
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,7 +8,7 @@ import timm
 import torch
 from safetensors.torch import load_file
 
-from helpers import TINY, as_flags, assert_close, from_folder, image_folders, kl, succeeded
+from helpers import TINY, as_flags, assert_close, from_folder, image_folders, kl, train_py
 from timm_refined import explain, publish
 from timm_refined.tools.load import load_model
 from timm_refined.tools.onnx_file import ExportedModel
@@ -61,10 +59,10 @@ def test_parameters_keep_the_order_by_which_an_optimiser_saved_its_state(name):
 @pytest.mark.parametrize("name", TINY)
 def test_train_py_resumes_a_checkpoint(name, scripts, tmp_path):
     flags = ["--device-modules", "timm_refined", "--model", name, "--resume", RELEASED / f"{name}.pth.tar"]
-    flags += ["--data-dir", image_folders(tmp_path, "abc"), "--num-classes", 3, "--img-size", 64, "--device", "cpu"]
-    flags += ["-j", 0, "-b", 4, "--epochs", 2, "--opt", "adamw", "--output", tmp_path, *as_flags(ARGS)]
-    result = subprocess.run([sys.executable, scripts / "train.py", *map(str, flags)], capture_output=True, text=True)
-    assert "Restoring optimizer state" in succeeded(result).stderr
+    flags += ["--data-dir", image_folders(tmp_path, "abc"), "--num-classes", 3, "--img-size", 64]
+    flags += ["-b", 4, "--epochs", 2, "--opt", "adamw", "--output", tmp_path, *as_flags(ARGS)]
+    result = train_py(scripts, *flags)
+    assert "Restoring optimizer state" in result.stderr
     assert "Train: 1 " in result.stderr
 
 

@@ -50,6 +50,18 @@ def test_int8_quantisation_reaches_every_linear_layer(model):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "decoder", ["UnetPlusPlus", "MAnet", "Linknet", "FPN", "PSPNet", "UPerNet", "Segformer", "DPT"]
+)
+@torch.no_grad()
+def test_the_other_decoders_that_the_manual_names_run(name, decoder):
+    import segmentation_models_pytorch as smp
+
+    model = getattr(smp, decoder)(f"tu-{name}", encoder_weights=None, classes=3, **NARROW).eval()
+    assert model(torch.randn(1, 3, 224, 224)).shape == (1, 3, 224, 224)
+
+
+@pytest.mark.slow
 def test_segmentation_models_takes_a_training_step(name):
     import segmentation_models_pytorch as smp
 

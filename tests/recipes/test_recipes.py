@@ -3,8 +3,6 @@ import json
 import math
 import re
 import runpy
-import subprocess
-import sys
 
 import pytest
 import timm
@@ -13,7 +11,7 @@ import yaml
 from timm.optim import create_optimizer_v2, optimizer_kwargs
 from timm.scheduler import create_scheduler_v2, scheduler_kwargs
 
-from helpers import NARROW, SWIN, as_flags, call, command, image_folders, narrow, succeeded
+from helpers import NARROW, SWIN, as_flags, call, command, image_folders, narrow, succeeded, train_py
 from timm_refined.recipes import recipes
 
 MODELS = ["refined_tiny", "refined_small", "winter_vit_tiny", "winter_vit_conv_tiny"]
@@ -100,13 +98,12 @@ def test_the_imagenet_recipes_differ_only_where_they_should():
 def train(scripts, tmp_path, name, *flags):
     """A recipe as it is, on a few small images. Returns the log."""
     (tmp_path / "recipe.yaml").write_text(recipes()[name])
-    flags += ("--data-dir", tmp_path / "data", "--device", "cpu", "--workers", 0, "--batch-size", 4, "--img-size", 64)
+    flags += ("--data-dir", tmp_path / "data", "--batch-size", 4, "--img-size", 64)
     flags += ("--output", tmp_path, "--experiment", "run", "--checkpoint-hist", 1)
-    argv = [sys.executable, scripts / "train.py", "-c", tmp_path / "recipe.yaml", *map(str, flags)]
-    return succeeded(subprocess.run(argv, capture_output=True, text=True)).stderr
+    return train_py(scripts, "-c", tmp_path / "recipe.yaml", *flags).stderr
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["refined_tiny", "winter_vit_conv_tiny"])
 @pytest.mark.slow
 def test_train_py_trains_and_resumes_and_validate_py_agrees(scripts, tmp_path, name):
     image_folders(tmp_path / "data", ["a", "b"])

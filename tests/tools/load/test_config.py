@@ -16,13 +16,12 @@ from helpers import (
     as_flags,
     call,
     code_blocks,
-    command,
     image_folders,
     narrow,
     photo,
     predictions,
     save_checkpoint,
-    succeeded,
+    train_py,
 )
 from timm_refined import draw, explain, export, publish
 from timm_refined.tools.config import image_mode
@@ -89,22 +88,10 @@ def test_a_real_run_on_cut_outs_in_hsv_predicts_as_it_was_validated(scripts, tmp
         cut_out = Image.open(path).convert("RGBA")
         cut_out.putalpha(photo(7).convert("1"))
         cut_out.save(path, "PNG")
-    flags = ["--model", "winter_vit_tiny", "--num-classes", 3, "--data-dir", "photos", "--device", "cpu", "-j", 0]
-    flags += [
-        "--img-size",
-        32,
-        "--input-img-mode",
-        "HSV",
-        "--epochs",
-        2,
-        "--warmup-epochs",
-        0,
-        "-b",
-        2,
-        *as_flags(SMALL),
-    ]
-    result = succeeded(command("run", scripts / "train.py", *flags, cwd=tmp_path))
-    (last,) = tmp_path.glob("output/train/*/last.pth.tar")
+    flags = ["--model", "winter_vit_tiny", "--num-classes", 3, "--data-dir", data, "--output", tmp_path / "output"]
+    flags += ["--img-size", 32, "--input-img-mode", "HSV", "--epochs", 2, "--warmup-epochs", 0, "-b", 2]
+    result = train_py(scripts, *flags, *as_flags(SMALL))
+    (last,) = tmp_path.glob("output/*/last.pth.tar")
     losses = [
         -np.log(predictions(capsys, path, last)[0][str("abc".index(path.parent.name))])
         for path in data.glob("validation/*/*")

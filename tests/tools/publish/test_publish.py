@@ -23,6 +23,7 @@ from helpers import (
     narrow,
     photo,
     succeeded,
+    train_py,
 )
 from timm_refined import WeightsError, publish
 
@@ -54,11 +55,11 @@ def checkpoint(tmp_path):
 def test_a_real_run_reloads_as_it_was_validated(scripts, tmp_path, out, capsys, name, own):
     data = image_folders(tmp_path / "data", ["Zebra", "class 10", "class 2"])
     kwargs = NARROW | {"window_size": 4} | own
-    flags = ["--model", name, "--num-classes", 3, "--data-dir", data, "--device", "cpu", "--workers", 0]
+    flags = ["--model", name, "--num-classes", 3, "--data-dir", data]
     flags += ["--input-size", 3, 64, 96, "--mean", 0.4, "--std", 0.3, "--crop-pct", 0.8, "--interpolation", "bilinear"]
     flags += ["--gp", "max", "--model-ema", "--model-ema-decay", 0.5, "--epochs", 1, "--warmup-epochs", 0, "-b", 4]
     flags += ["--output", tmp_path, "--experiment", "run", *as_flags(kwargs)]
-    result = succeeded(command("run", scripts / "train.py", *flags))
+    result = train_py(scripts, *flags)
     alone = shutil.move(tmp_path / "run" / "last.pth.tar", tmp_path)
     shutil.rmtree(tmp_path / "run")
     assert call("publish", alone, "--out", out, "--data-dir", data) == 0
