@@ -29,8 +29,16 @@ def run(language, code, folder):
 
 
 def quicker(code):
-    """One epoch at 96 px, where the docs have four at 224."""
-    return code.replace("train.py", "train.py --epochs 1 --warmup-epochs 0 --img-size 96 --workers 0")
+    """One epoch a round, and fine-tuning at 96 px, where the docs have 224."""
+    code = code.replace("--model winter_vit_tiny", "--size 96 96 --model winter_vit_tiny")
+    return code.replace("--data-dir", "--epochs 1 --data-dir").replace("train.py", "train.py --workers 0")
+
+
+def logged_and_evaluated(printed):
+    """The accuracy that train.py gave for each run, and that each evaluation gave."""
+    results = [json.JSONDecoder().raw_decode(part.lstrip())[0] for part in printed.split("--result")[1:]]
+    evaluated = re.findall(r"^Accuracy: ([\d.]+)%", printed, re.MULTILINE)
+    return [round(best["validation"]["top1"], 1) for best, *_ in results], [float(score) for score in evaluated]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -41,6 +49,11 @@ def test_links_within_the_project_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], anchor
+
+
+def test_the_public_workflow_downloads_timms_scripts_as_the_manual_says():
+    (_, download), *_ = code_blocks(ROOT / "docs" / "training.md", "sh")
+    assert download in (ROOT / ".github" / "workflows" / "tests.yml").read_text()
 
 
 @pytest.mark.slow
@@ -68,9 +81,11 @@ def test_the_commands_of_the_readme(hub, scripts, tmp_path):
     for name, target in {"timm-scripts": scripts, "docs": ROOT / "docs"}.items():
         (tmp_path / name).symlink_to(target)
     image_folders(tmp_path / "photos", ["glass", "paper"], 8)
-    predict, deploy, explain = (re.sub(r"pip install .*\n", "", code) for _, code in code_blocks(README, "sh"))
+    predict, *flows, explain = (re.sub(r"pip install .*\n", "", code) for _, code in code_blocks(README, "sh"))
     assert run("sh", predict, tmp_path) == code_blocks(README, "text")[0][1]
-    assert len(re.findall(r"%  (?:glass|paper)$", run("sh", quicker(deploy), tmp_path), re.MULTILINE)) == 16
+    logged, evaluated = logged_and_evaluated(run("sh", quicker("".join(flows)), tmp_path))
+    assert len(logged) == 2
+    assert evaluated == logged
     assert run("sh", explain, tmp_path) == "Wrote explain.png\n"
 
 
@@ -78,18 +93,19 @@ def test_the_commands_of_the_readme(hub, scripts, tmp_path):
 def test_the_way_from_photos_to_a_deployed_file(hub, scripts, data, tmp_path):
     (tmp_path / "photos").symlink_to(data / "trashnet")
     shutil.copytree(scripts, tmp_path / "timm-scripts")
-    printed = ""
-    for language, code in code_blocks(DEPLOY, "sh", "python"):
-        code = quicker(code)
-        without_torch = f"import sys; sys.modules['torch'] = None\n{code}"
-        printed += run(language, code if language == "sh" else without_torch, tmp_path)
-    validated = json.JSONDecoder().raw_decode(printed.split("--result")[1].lstrip())[0][0]["validation"]["top1"]
-    assert validated > 40  # chance is 17
-    assert float(re.search(r"Accuracy: (.*)%", printed)[1]) == pytest.approx(validated, abs=1)
-    matrix = [
-        [int(n) for n in row.split()] for row in re.findall(r"^[a-z]+ +\d+%((?: +\d+){6})$", printed, re.MULTILINE)
-    ]
-    assert sum(matrix[i][i] for i in range(6)) / 3 == pytest.approx(validated, abs=1)
+    *commands, (_, script) = code_blocks(DEPLOY, "sh", "python")
+    (first, second), evaluated = logged_and_evaluated(
+        run("sh", quicker("".join(code for _, code in commands)), tmp_path)
+    )
+    assert min(first, second) > 40  # chance is 17
+    assert evaluated == [first]
+    assert (tmp_path / "mistakes.png").exists()
+    accuracy = """
+likeliest = [max(probabilities, key=probabilities.get) for probabilities in map(classify, paths)]
+print(100 * np.mean(np.array(likeliest) == [path.parent.name for path in paths]))
+"""
+    printed = run("python", f"import sys; sys.modules['torch'] = None\n{script}{accuracy}", tmp_path)
+    assert float(printed.splitlines()[-1]) == pytest.approx(second, abs=1)
 
 
 @pytest.mark.slow

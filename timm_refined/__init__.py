@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .tools.export.export import export
     from .tools.publish.publish import publish
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "RefinedTransformer",
     "UnadaptedWeightsWarning",
