@@ -22,7 +22,7 @@ sched_on_updates: true
 epochs: 10
 warmup_epochs: 1
 
-scale: [1.0, 1.0]  # with this ratio, no crops, which slow a short run down
+scale: [1.0, 1.0]  # with this ratio, no crops, which lower the score of a short run
 ratio: [1.0, 1.0]
 color_jitter: 0.0
 smoothing: 0.1
