@@ -1,4 +1,5 @@
 import gzip
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,19 @@ def test_own_photos_records_a_run_once(script, table, scripts, fashion):
     (log,) = fashion.glob("out/*.log")
     assert "lr: 0.007" in log.read_text()
     assert table(script("own_photos"), "no train.py", *argv, "--set", "lr=0.007")[1] == row
+
+
+def test_the_scores_in_the_docs_are_those_of_the_results(script):
+    module = script("own_photos")
+    root = Path(module.__file__).parents[1]
+    page = (root / "docs" / "own-photos.md").read_text(encoding="utf-8")
+    runs = module.read_runs(root / "experiments" / "own_photos.csv")
+    # The trials, and fine-tuning for twice the epochs, are in no table.
+    lines = module.table([run for run in runs if run["epochs"] not in ("3", "8")]).splitlines()[2:]
+    assert lines
+    for line in lines:
+        _, recipe, _, epochs, _, scores, _, minutes = (cell.strip() for cell in line[1:-1].split("|"))
+        assert (f"| {epochs} | {scores} | {minutes} |" if recipe == "scratch" else f"| {scores} |") in page
 
 
 def test_make_eval(script, table, tmp_path):
