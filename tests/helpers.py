@@ -9,6 +9,7 @@ import subprocess
 import sys
 from argparse import Namespace
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -21,6 +22,7 @@ from timm.utils import CheckpointSaver
 
 from timm_refined.cli.main import main
 
+ROOT = Path(__file__).parent.parent
 SWIN = "swin_tiny_patch4_window7_224"
 TINY = ["refined_tiny", "winter_vit_tiny"]
 NARROW = {"embed_dim": 16, "depths": (2, 2, 2, 2), "num_heads": (1, 2, 4, 8)}
@@ -93,6 +95,11 @@ def train_py(scripts, *flags):
             runpy.run_path(argv[0], run_name="__main__")
         root.setLevel(level)
     return Namespace(stdout=printed.getvalue(), stderr=logged.getvalue())
+
+
+def printed_results(printed):
+    """The JSON that each run of one of timm's scripts printed at its end."""
+    return [json.JSONDecoder().raw_decode(part.lstrip())[0] for part in printed.split("--result")[1:]]
 
 
 def written(*flags, name="finetune", out="run.yaml"):

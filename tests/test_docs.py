@@ -12,10 +12,9 @@ import pytest
 import timm
 import torch
 
-from helpers import SWIN, code_blocks, image_folders, narrow, photo, succeeded, tiny_imagenet
+from helpers import ROOT, SWIN, code_blocks, image_folders, narrow, photo, printed_results, succeeded, tiny_imagenet
 from timm_refined import publish
 
-ROOT = Path(__file__).parent.parent
 DEPLOY = ROOT / "docs" / "deploy.md"
 VARIANTS = ROOT / "docs" / "variants.md"
 README = ROOT / "README.md"
@@ -36,7 +35,7 @@ def quicker(code):
 
 def logged_and_evaluated(printed):
     """The accuracy that train.py gave for each run, and that each evaluation gave."""
-    results = [json.JSONDecoder().raw_decode(part.lstrip())[0] for part in printed.split("--result")[1:]]
+    results = printed_results(printed)
     evaluated = re.findall(r"^Accuracy: ([\d.]+)%", printed, re.MULTILINE)
     return [round(best["validation"]["top1"], 1) for best, *_ in results], [float(score) for score in evaluated]
 

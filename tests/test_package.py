@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import succeeded
+from helpers import ROOT, succeeded
 
-ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "timm_refined"
 # A module imports from its own subpackage and from lower tiers.
 TIERS = {"layers": 1, "recipes": 1, "weights": 2, "models": 3, "tools": 4, "cli": 5, "__init__": 6, "__main__": 6}

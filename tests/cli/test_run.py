@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from helpers import NARROW, as_flags, call, command, image_folders, narrow, succeeded
+from helpers import NARROW, as_flags, call, command, image_folders, narrow, printed_results, succeeded
 
 
 @pytest.mark.slow
@@ -43,6 +43,6 @@ def test_inference_py(scripts, tmp_path):
 def test_benchmark_py(scripts):
     flags = ["--model", "winter_vit_tiny", "--device", "cpu", "--batch-size", 2, "--img-size", 64, "--bench", "both"]
     flags += ["--num-warm-iter", 1, "--num-bench-iter", 5, *as_flags(NARROW)]
-    result = json.loads(succeeded(command("run", scripts / "benchmark.py", *flags)).stdout.split("--result")[1])
+    result = printed_results(succeeded(command("run", scripts / "benchmark.py", *flags)).stdout)[0]
     assert result["infer_samples_per_sec"] > 0
     assert result["train_samples_per_sec"] > 0

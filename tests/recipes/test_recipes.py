@@ -1,5 +1,4 @@
 import csv
-import json
 import math
 import re
 import runpy
@@ -11,7 +10,7 @@ import yaml
 from timm.optim import create_optimizer_v2, optimizer_kwargs
 from timm.scheduler import create_scheduler_v2, scheduler_kwargs
 
-from helpers import NARROW, SWIN, as_flags, call, command, image_folders, narrow, succeeded, train_py
+from helpers import NARROW, SWIN, as_flags, call, command, image_folders, narrow, printed_results, succeeded, train_py
 from timm_refined.recipes import recipes
 
 MODELS = ["refined_tiny", "refined_small", "winter_vit_tiny", "winter_vit_conv_tiny"]
@@ -119,7 +118,7 @@ def test_train_py_trains_and_resumes_and_validate_py_agrees(scripts, tmp_path, n
     flags = ["--data-dir", tmp_path / "data", "--device", "cpu", "--workers", 0, "--img-size", 64, "--crop-pct", 0.875]
     result = succeeded(command("run", scripts / "validate.py", "--model", name, "--checkpoint", last, *flags, *model))
     summary = list(csv.DictReader((tmp_path / "run" / "summary.csv").read_text().splitlines()))[-1]
-    assert json.loads(result.stdout.split("--result")[1])["top1"] == float(summary["eval_top1"])
+    assert printed_results(result.stdout)[0]["top1"] == float(summary["eval_top1"])
     loss = float(re.search(r"Loss: +([\d.]+)", result.stderr)[1])
     assert loss == pytest.approx(float(summary["eval_loss"]), abs=1e-3)
 

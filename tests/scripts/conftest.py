@@ -1,10 +1,9 @@
 import sys
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from helpers import ROOT
 
 
 @pytest.fixture

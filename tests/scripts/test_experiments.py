@@ -1,5 +1,4 @@
 import gzip
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ import timm
 import torch
 from PIL import Image
 
-from helpers import SWIN, TINY, image_folders, narrow, photo
+from helpers import ROOT, SWIN, TINY, image_folders, narrow, photo
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")]
 SMALL = {"embed_dim": 8, "depths": (2,), "num_heads": (1,)}
@@ -102,9 +101,8 @@ def test_own_photos_records_a_run_once(script, table, scripts, fashion):
 
 def test_the_scores_in_the_docs_are_those_of_the_results(script):
     module = script("own_photos")
-    root = Path(module.__file__).parents[1]
-    page = (root / "docs" / "own-photos.md").read_text(encoding="utf-8")
-    runs = module.read_runs(root / "experiments" / "own_photos.csv")
+    page = (ROOT / "docs" / "own-photos.md").read_text(encoding="utf-8")
+    runs = module.read_runs(ROOT / "experiments" / "own_photos.csv")
     # The trials, and fine-tuning for twice the epochs, are in no table.
     lines = module.table([run for run in runs if run["epochs"] not in ("3", "8")]).splitlines()[2:]
     assert lines

@@ -1,13 +1,10 @@
 import shutil
-from pathlib import Path
 
 import pytest
 import timm
 
-from helpers import narrow, tiny_imagenet
+from helpers import ROOT, narrow, tiny_imagenet
 from timm_refined import register_variant
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

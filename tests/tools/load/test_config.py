@@ -20,6 +20,7 @@ from helpers import (
     narrow,
     photo,
     predictions,
+    printed_results,
     save_checkpoint,
     train_py,
 )
@@ -96,7 +97,7 @@ def test_a_real_run_on_cut_outs_in_hsv_predicts_as_it_was_validated(scripts, tmp
         -np.log(predictions(capsys, path, last)[0][str("abc".index(path.parent.name))])
         for path in data.glob("validation/*/*")
     ]
-    epochs = {each["epoch"]: each["validation"]["loss"] for each in json.loads(result.stdout.split("--result")[1])}
+    epochs = {each["epoch"]: each["validation"]["loss"] for each in printed_results(result.stdout)[0]}
     assert np.mean(losses) == pytest.approx(epochs[1], abs=1e-5)
 
 

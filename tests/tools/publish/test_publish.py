@@ -22,6 +22,7 @@ from helpers import (
     image_folders,
     narrow,
     photo,
+    printed_results,
     succeeded,
     train_py,
 )
@@ -72,7 +73,7 @@ def test_a_real_run_reloads_as_it_was_validated(scripts, tmp_path, out, capsys, 
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     dataset = timm.data.ImageDataset(str(data / "validation"), transform=transform)
     images, labels = next(iter(torch.utils.data.DataLoader(dataset, batch_size=12)))
-    validated = json.loads(result.stdout.split("--result")[1])[0]["validation"]["loss"]
+    validated = printed_results(result.stdout)[0][0]["validation"]["loss"]
     assert torch.nn.functional.cross_entropy(model(images), labels).item() == pytest.approx(validated, abs=1e-5)
     assert call("predict", data / "train" / "Zebra" / "0.jpg", "--model", f"local-dir:{out}") == 0
     assert "%  class 10\n" in capsys.readouterr().out

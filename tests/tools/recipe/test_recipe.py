@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import numpy as np
@@ -7,7 +6,19 @@ import timm
 import torch
 import yaml
 
-from helpers import NARROW, SWIN, as_flags, call, image_folders, narrow, predictions, save_checkpoint, train_py, written
+from helpers import (
+    NARROW,
+    SWIN,
+    as_flags,
+    call,
+    image_folders,
+    narrow,
+    predictions,
+    printed_results,
+    save_checkpoint,
+    train_py,
+    written,
+)
 from timm_refined import evaluate, publish, register_variant
 from timm_refined.recipes import recipes
 from timm_refined.tools.recipe.schedule import schedule
@@ -149,7 +160,7 @@ def test_a_checkpoint_is_right_with_the_photos_and_the_starting_model_gone(scrip
     last = shutil.move("output/run/last.pth.tar", "alone.pth.tar")
     capsys.readouterr()
     losses = [-np.log(predictions(capsys, path, last)[0][path.parent.name]) for path in tmp_path.glob("elsewhere/*/*")]
-    epochs = {each["epoch"]: each["validation"]["loss"] for each in json.loads(printed.split("--result")[1])}
+    epochs = {each["epoch"]: each["validation"]["loss"] for each in printed_results(printed)[0]}
     assert np.mean(losses) == pytest.approx(epochs[1], abs=1e-4)
     assert torch.allclose(timm.models.load_state_dict(last)["norm.weight"], start.norm.weight, atol=0.01)
 
