@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from timm_refined.tools.images import open_image
-from timm_refined.tools.photos import find_images
+from timm_refined.tools.photos.folders import find_images
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmarks"))
 from measure import make_parser, make_step, markdown, processor, ratio, seconds  # noqa: F401
@@ -29,12 +29,7 @@ def parameters(model: nn.Module) -> int:
 def gmacs(model: nn.Module, shape: tuple[int, int, int]) -> float:
     """Billions of multiply-adds in the matrix products and convolutions for one image."""
     # The counter takes fused attention on a CPU for free. The math backend shows it the matrix products.
-    in_place = {torch.ops.aten.baddbmm_: lambda out, a, *_, **__: 2 * out.numel() * a[2]}  # the clustering's
-    with (
-        torch.no_grad(),
-        sdpa_kernel(SDPBackend.MATH),
-        FlopCounterMode(display=False, custom_mapping=in_place) as count,
-    ):
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as count:
         model.eval()(torch.zeros(1, *shape))
     return count.get_total_flops() / 2e9
 
@@ -54,8 +49,11 @@ def add_training_flags(parser: ArgumentParser) -> None:
     add("--results", type=Path, metavar="CSV", help="default: results.csv in the output folder")
 
 
-def train(args: Namespace, name: str, config: dict) -> list[dict[str, float]]:
-    """Train into args.out / name, from where an earlier run stopped. Returns the figures of each validated epoch."""
+def train(args: Namespace, name: str, config: dict, command: list | None = None) -> list[dict[str, float]]:
+    """Train into args.out / name, from where an earlier run stopped. Returns the figures of each validated epoch.
+
+    The `command` takes the config as its last argument. By default it is train.py itself.
+    """
     folder, log, config_file = args.out / name, args.out / f"{name}.log", args.out / f"{name}.yaml"
     config = config | {"output": str(args.out), "experiment": name, "device": args.device, "workers": args.workers}
     config |= {"amp": args.bfloat16, "amp_dtype": "bfloat16"}
@@ -68,7 +66,8 @@ def train(args: Namespace, name: str, config: dict) -> list[dict[str, float]]:
     config_file.write_text(yaml.safe_dump(config))
     print(f"Training into {folder}", file=sys.stderr)
     with log.open("a") as file:
-        if subprocess.run([sys.executable, args.train_py, "-c", config_file], stdout=file, stderr=file).returncode:
+        command = command or [sys.executable, args.train_py, "-c"]
+        if subprocess.run([*command, config_file], stdout=file, stderr=file).returncode:
             sys.exit(f"train.py failed; see {log}")
     # After a stop, train.py writes the header again, and may repeat an epoch. After Ctrl-C it ends with success.
     rows = csv.DictReader(

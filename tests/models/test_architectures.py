@@ -5,9 +5,10 @@ import timm
 import torch
 import torch.nn.functional as F
 from timm.models.swin_transformer import SwinTransformer, WindowAttention
+from torch.utils.flop_counter import FlopCounterMode
 
 import literal
-from helpers import NARROW, SWIN, SWITCHED, TINY, assert_close, from_folder, narrow, randomise
+from helpers import NARROW, ROOT, SWIN, SWITCHED, TINY, assert_close, from_folder, narrow, randomise
 from timm_refined import WeightsError, publish, register_variant
 from timm_refined.models.trunk import Trunk
 
@@ -239,3 +240,14 @@ def test_a_model_past_the_limits_is_refused(kwargs):
 def test_twice_the_width_and_size_of_swin_l_at_2048_px_is_within_the_limits():
     large = {"embed_dim": 384, "depths": (2, 2, 18, 2), "num_heads": (6, 12, 24, 48), "window_size": 24}
     assert timm.create_model("refined_tiny", img_size=4096, device="meta", **large).num_features == 3072
+
+
+def test_torchs_counter_gives_the_flops_of_the_manual():
+    page = (ROOT / "docs" / "weights.md").read_text(encoding="utf-8")
+    counts = {}
+    for name in (SWIN, "refined_tiny"):
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            timm.create_model(name, device="meta")(torch.empty(1, 3, 224, 224, device="meta"))
+        counts[name] = f"{counter.get_total_flops() / 2e9:.2f}"
+    assert counts == {SWIN: "4.49", "refined_tiny": "4.52"}
+    assert f"| `refined_tiny.swin_in1k` | 28,412,065 | {counts['refined_tiny']} |" in page

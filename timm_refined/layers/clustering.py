@@ -10,8 +10,12 @@ All groups of all images are split at once. Shapes depend on the number of token
 so the clustering runs on the meta device and exports.
 """
 
+from contextlib import suppress
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import register_flop_formula
 
 from .checks import check_count
 from .export_guard import is_exporting
@@ -36,6 +40,16 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     # Zeros, because on Apple's GPUs even beta=0 reads what `out` holds.
     out = torch.zeros_like(b[:, : a.shape[1]], memory_format=torch.contiguous_format)
     return out.baddbmm_(a, b, beta=0)
+
+
+def _product_flops(zeros_shape: torch.Size, a_shape: torch.Size, *_: Any, **__: Any) -> int:
+    return 2 * zeros_shape.numel() * a_shape[2]
+
+
+# torch's FlopCounterMode has a formula for `baddbmm`, but none for its form that works in place. No other form will do:
+# `out=` fails under vmap, and a traced or scripted model ignores a block that turns autocast off.
+with suppress(RuntimeError):  # it has one already
+    register_flop_formula(torch.ops.aten.baddbmm_)(_product_flops)
 
 
 def first_half_and_rest(groups: Tensor, real: Tensor | None) -> Tensor:
