@@ -1,4 +1,4 @@
-"""Every second class of Tiny ImageNet, or Fashion-MNIST, as the class folders that train.py reads.
+"""Every second class of Tiny ImageNet, Fashion-MNIST or the magnetic tiles, as the class folders that train.py reads.
 
 python experiments/class_folders.py PUBLISHED FOLDER
 """
@@ -60,10 +60,25 @@ def fashion_mnist(archives: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(labels, np.uint8, offset=8)
 
 
+def arrange_tiles(published: Path, data: Path) -> None:
+    """Train on up to 40 photos, evenly spread, from the earlier half of each class, and validate on the later half."""
+    for folder in published.glob("MT_*"):
+        photos = sorted(folder.glob("Imgs/*.jpg"), key=lambda photo: int(photo.stem.rpartition("_")[2]))
+        half = len(photos) // 2
+        count = min(40, half)
+        splits = {"train": [photos[index * half // count] for index in range(count)], "validation": photos[half:]}
+        for split, chosen in splits.items():
+            (data / split / folder.name).mkdir(parents=True, exist_ok=True)
+            for photo in chosen:
+                shutil.copy(photo, data / split / folder.name)
+
+
 def main() -> None:
     args = make_parser(__doc__, "published", "folder").parse_args()
     if (args.published / "wnids.txt").exists():
         return arrange(args.published, args.folder)
+    if (args.published / "MT_Free").exists():
+        return arrange_tiles(args.published, args.folder)
     for split, name in {"train": "train", "t10k": "validation"}.items():
         for index, (image, label) in enumerate(zip(*fashion_mnist(args.published, split), strict=True)):
             (args.folder / name / str(label)).mkdir(parents=True, exist_ok=True)

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 import torch
 from timm.layers import set_fused_attn, use_fused_attn
+from timm.models import save_for_hf
 
 from fake_hub import FakeHub
-from helpers import photo
+from helpers import narrow, photo
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic cuBLAS needs it before CUDA starts
 
@@ -38,6 +39,26 @@ def torch_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def float32(monkeypatch):
+    """The commands take this processor for one without bfloat16, whatever it is."""
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict, raising=False)
+
+
+@pytest.fixture(scope="session")
+def small_folder(tmp_path_factory):
+    torch.manual_seed(0)
+    model = narrow("winter_vit_tiny", embed_dim=64, depths=(1,), num_heads=(2,), window_size=4, img_size=16)
+    save_for_hf(model, folder := tmp_path_factory.mktemp("small"), safe_serialization=True)
+    return folder
+
+
+@pytest.fixture
+def without_download(small_folder, monkeypatch):
+    """`recipe` finds look-alikes with a small random model."""
+    monkeypatch.setattr("timm_refined.tools.recipe.hold_out.DEFAULT_MODEL", small_folder)
 
 
 @pytest.fixture

@@ -1,10 +1,12 @@
 """Narrow models and comparisons that many tests share."""
 
 import io
+import itertools
 import json
 import logging
 import resource
 import runpy
+import struct
 import subprocess
 import sys
 from argparse import Namespace
@@ -133,6 +135,38 @@ def image_folders(root, classes, per_class=4):
             for i in range(per_class):
                 photo(100 * index + i + 50 * (split == "validation")).save(root / split / name / f"{i}.jpg")
     return root
+
+
+def edge_photos(root, per_class=12):
+    """Wide grey photos, whose class is the colour of a strip at each end."""
+    for seed, (split, colour) in enumerate(itertools.product(("train", "validation"), ("red", "blue"))):
+        (root / split / colour).mkdir(parents=True)
+        for index in range(per_class):
+            image = Image.new("RGB", (192, 48), colour)
+            image.paste(photo(100 * seed + index, (144, 48)).convert("L"), (24, 0))
+            image.save(root / split / colour / f"{index}.png")
+    return root
+
+
+def save_sideways(image, path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
+
+
+def exif_block(*entries):
+    table = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + table + bytes(4)
+
+
+def awkward_photos(folder):
+    """A cut-out, a grey TIFF that lies sideways, and a sideways JPEG whose resolution is text."""
+    cut_out, sideways = photo(), photo().transpose(Image.Transpose.ROTATE_90)
+    cut_out.putalpha(photo(1).convert("1"))
+    cut_out.save(folder / "cut-out.png")
+    sideways.convert("L").save(folder / "grey.tif", tiffinfo={0x0112: 6})
+    sideways.save(folder / "odd.jpg", exif=exif_block((0x0112, 3, 1, b"\6"), (0x011A, 2, 3, b"72")))
+    return [folder / name for name in ("cut-out.png", "grey.tif", "odd.jpg")]
 
 
 def tiny_imagenet(root, classes=200):

@@ -100,7 +100,7 @@ def test_an_install_outside_the_checkout_classifies_a_photo(kind, hub, tmp_path)
 
 
 def test_no_tool_imports_another():
-    tools = {"adapt", "evaluate", "explain", "export", "predict", "publish", "recipe"}
+    tools = {"adapt", "evaluate", "explain", "export", "fit", "predict", "publish", "recipe", "train"}
     for path in (PACKAGE / "tools").rglob("*.py"):
         names = imports_of(path.read_text(), ".".join(path.relative_to(ROOT).parent.parts))
         imported = {name.split(".")[2] for name in names if name.startswith("timm_refined.tools.")}

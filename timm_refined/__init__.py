@@ -12,13 +12,14 @@ from .weights.read import WeightsError
 
 if TYPE_CHECKING:
     from .tools.adapt.adapt import adapt
-    from .tools.evaluate.evaluate import evaluate
+    from .tools.evaluate import evaluate
     from .tools.explain.figure import draw
     from .tools.explain.values import explain
     from .tools.export.export import export
+    from .tools.fit.fit import fit
     from .tools.publish.publish import publish
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "RefinedTransformer",
     "UnadaptedWeightsWarning",
@@ -29,6 +30,7 @@ __all__ = [
     "evaluate",
     "explain",
     "export",
+    "fit",
     "publish",
     "refined_small",
     "refined_tiny",
@@ -43,9 +45,10 @@ old_pickles.register()
 _LAZY = {
     "adapt": ".tools.adapt.adapt",
     "draw": ".tools.explain.figure",
-    "evaluate": ".tools.evaluate.evaluate",
+    "evaluate": ".tools.evaluate",
     "explain": ".tools.explain.values",
     "export": ".tools.export.export",
+    "fit": ".tools.fit.fit",
     "publish": ".tools.publish.publish",
 }
 

@@ -23,7 +23,7 @@ def test_the_script_gets_its_arguments_its_siblings_and_our_models_and_sets_the_
 @pytest.mark.parametrize("argv", [[], ["absent.py", "--help"]])
 def test_a_missing_script_is_one_message(argv, capsys):
     assert call("run", *argv) == 2
-    assert "docs/training.md says how to download" in capsys.readouterr().err
+    assert "one of train.py, validate.py" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -8,11 +8,15 @@ import timm
 import torch
 from PIL import Image
 
-from helpers import call, narrow, save_checkpoint
+from helpers import call, narrow, save_checkpoint, save_sideways
 from timm_refined import evaluate, publish
 from timm_refined.cli.report import evaluation_lines
-from timm_refined.tools.evaluate.figure import draw_evaluation
-from timm_refined.tools.evaluate.scores import Outcome, score, wilson_interval
+from timm_refined.tools.images import open_image
+from timm_refined.tools.photos.decode import digest_of
+from timm_refined.tools.photos.record import RECORD, write_record
+from timm_refined.tools.plotting import save_figure
+from timm_refined.tools.scoring.figure import draw_evaluation
+from timm_refined.tools.scoring.scores import Outcome, score, wilson_interval
 
 pytestmark = pytest.mark.usefixtures("here")
 LABELS = ["red", "green", "bléu"]
@@ -47,6 +51,7 @@ def test_folders_are_matched_by_name_and_the_most_confident_mistake_comes_first(
     assert evaluation.mistakes[0]["probability"] == pytest.approx(torch.e / (torch.e + 2))
     assert evaluation_lines(evaluation) == [
         "Accuracy: 62.5% of 8 photos (95% interval: 30.6% to 86.3%)",
+        "This score holds only for photos that the model has not trained on, and it has no whole record of those.",
         "",
         "Classes, the worst first",
         "   50.0% of 4     red",
@@ -80,7 +85,7 @@ def test_the_picture_has_the_counts_and_both_labels(model, photos):
 
 def test_a_thousand_classes_stay_readable(image, tmp_path):
     outcomes = [Outcome(str(image), label, label // 2, 0.5) for label in range(1000)]
-    evaluation = score(outcomes, [f"$class_{index}^$" for index in range(1000)], [])
+    evaluation = score(outcomes, [f"$class_{index}^$" for index in range(1000)], [], "")
     assert len(evaluation_lines(evaluation)) < 50
     (figure := draw_evaluation(evaluation)).savefig(tmp_path / "a.png")
     assert figure.subfigs[0].axes[0].images[0].get_array().shape == (20, 20)
@@ -119,12 +124,59 @@ def test_a_model_that_cannot_be_scored_is_refused(classes, args, cause, photos, 
         evaluate(photos, save_checkpoint(tmp_path / "run", trained, model_kwargs=SMALL, img_size=16, **args))
 
 
-def test_folders_that_count_from_1_are_not_taken_for_the_numbers_of_unnamed_classes(model, photos):
-    for number, folder in enumerate(sorted(photos.iterdir()), start=1):
-        folder.rename(photos / str(number))
+def rename(photos, *names):
+    for folder, name in zip(sorted(photos.iterdir(), reverse=True), names, strict=True):  # red, green, bléu
+        folder.rename(photos / name) if name else shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("names", [("1", "2", "3"), ("1", "2", None), ("0", "2", None)])
+def test_folders_that_do_not_count_from_0_are_not_taken_for_the_numbers_of_unnamed_classes(names, model, photos):
+    rename(photos, *names)
     del model.pretrained_cfg["label_names"]
     with pytest.raises(ValueError, match="classes are numbers"):
         evaluate(photos, model)
+
+
+def test_classes_that_are_named_by_numbers_are_matched_as_words_are(model, photos):
+    rename(photos, "0", "1", "3")
+    evaluation = evaluate(photos, model, labels=["0", "1", "2"])
+    assert (evaluation.photos, evaluation.accuracy) == (6, 0.5)
+    assert evaluation.skipped == ["photos/3: no single class of the model has this name (photos: 2)"]
+
+
+def test_photos_in_the_record_are_left_out_whatever_their_name_and_metadata(photos):
+    publish(narrow("winter_vit_tiny", num_classes=3, **SMALL), "model", labels=LABELS)
+    write_record(Path("model"), [digest_of(open_image(path)) for path in photos.glob("red/*")])
+    save_sideways(Image.open(photos / "red/0.png"), photos / "green/again.tif")
+    evaluation = evaluate(photos, "model")
+    assert (evaluation.photos, evaluation.method) == (4, "Left out 5 photos that the model trained on.")
+    rename(photos, "red", None, None)
+    with pytest.raises(ValueError, match="trained on all 4 photos"):
+        evaluate(photos, "model")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline", "is_read"), [("utf-8-sig", "\r\n", True), ("utf-16", "\n", False), ("utf-8", ",", False)]
+)
+def test_a_record_that_was_saved_again_is_read_or_refused(encoding, newline, is_read, photos, capsys):
+    publish(narrow("winter_vit_tiny", num_classes=3, **SMALL), "model", labels=LABELS)
+    write_record(Path("model"), [digest_of(open_image(photos / "red/0.png"))])
+    record = Path("model", RECORD)
+    record.write_bytes(record.read_text().replace("\n", newline).encode(encoding))
+    assert call("evaluate", photos, "--model", "model") == (0 if is_read else 1)
+    assert ("of 7 photos" if is_read else "is damaged") in "".join(capsys.readouterr())
+
+
+@pytest.mark.filterwarnings("error")
+def test_every_class_gets_a_label_of_its_own_that_can_be_drawn(image, caplog):
+    names = ["고양이", "猫", "a very long class name, left", "a very long class name, right", "x" * 30, "x" * 31]
+    outcomes = [Outcome(str(image), label, (label + 1) % 6, 0.5) for label in range(6)]
+    figure = draw_evaluation(score(outcomes, names, [], ""))
+    save_figure(figure, Path("a.png"))  # a missing glyph would be a warning
+    labels = [text.get_text() for text in figure.subfigs[0].axes[0].get_yticklabels()]
+    assert len(set(labels)) == 6
+    assert (labels[2][-4:], labels[3][-5:]) == ("left", "right")
+    assert labels[0] == "고양이" or f"{labels[0]} is 고양이" in caplog.text
 
 
 def test_the_picture_never_replaces_a_photo(model, photos):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from helpers import photo
+from helpers import exif_block, photo
 from timm_refined.tools.images import ImageError, open_image
-from timm_refined.tools.photos import find_images
+from timm_refined.tools.photos.folders import find_images
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -73,11 +73,6 @@ def test_a_transparent_colour_becomes_white(tmp_path, mode, name, transparency):
     art = Image.fromarray(np.array([[0, 1]], "uint8")).convert(mode)
     art.save(tmp_path / name, transparency=transparency)
     assert np.asarray(open_image(tmp_path / name, "L")).tolist() == [[255, 1]]
-
-
-def exif_block(*entries):
-    table = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
-    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + table + bytes(4)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])

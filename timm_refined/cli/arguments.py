@@ -10,10 +10,12 @@ from timm.utils import ParseKwargs
 from .. import __version__
 from ..recipes import recipes
 from ..tools.adapt.adapt import EPOCHS, MAX_IMAGES
+from ..tools.photos.features import DEFAULT_MODEL
 from . import commands
 
 _SOURCES = "a timm name, hf-hub:USER/NAME, a model folder or a checkpoint of train.py"
 _DEVICE = "such as cpu, cuda or mps (default: a GPU where there is one)"
+_PHOTOS = "a folder with CLASS/, or with train/CLASS/ and validation/CLASS/"
 Add = Callable[..., Any]
 
 
@@ -33,9 +35,12 @@ def _model_kwargs(add: Add, hint: str) -> None:
     add("--model-kwargs", nargs="+", type=_assignment, action=ParseKwargs, metavar="KEY=VALUE", help=hint)
 
 
-def _load_options(add: Add) -> None:
+def _label_options(add: Add) -> None:
     add("--class-map", metavar="FILE", help="the class names, as train.py takes them")
     add("--data-dir", metavar="DIR", help="the training photos, whose folders name the classes")
+
+
+def _load_options(add: Add) -> None:
     add("--base", metavar="MODEL", help="the model that the run started from, or that bare weights belong to")
     add("--size", nargs=2, type=_positive, metavar=("H", "W"), help="of the input")
     add("--mean", nargs="+", type=float, help="one value, or one a channel")
@@ -53,12 +58,23 @@ def _predict(add: Add) -> None:
     add("--device", help=_DEVICE)
 
 
-def _evaluate(add: Add) -> None:
-    add("folder", metavar="FOLDER", help="with a folder of photos for each class")
-    add("--model", required=True, help=f"an export, {_SOURCES}")
+def _scoring(add: Add) -> None:
+    add("folder", metavar="PHOTOS", help=_PHOTOS)
     add("--json", dest="as_json", action="store_true", help="print one JSON object, with every class and mistake")
     add("--plot", metavar="FILE.png", help="draw the confusion matrix and the worst mistakes")
     add("--device", help=_DEVICE)
+
+
+def _fit(add: Add) -> None:
+    add("--out", required=True, type=Path, metavar="DIR", help="the model folder to write")
+    add("--model", default=DEFAULT_MODEL, help=f"{_SOURCES} (default: %(default)s)")
+    add("--overwrite", action="store_true", help="replace a model folder at --out")
+    _scoring(add)
+
+
+def _evaluate(add: Add) -> None:
+    add("--model", required=True, help=f"an export, {_SOURCES}")
+    _scoring(add)
 
 
 def _explain(add: Add) -> None:
@@ -74,11 +90,22 @@ def _recipe(add: Add) -> None:
     add("--out", type=Path, metavar="FILE.yaml", help="write it there, in place of printing it")
     add("--model", help=f"{_SOURCES} (default: the recipe's)")
     _model_kwargs(add, "its arguments, as in train.py")
-    add("--data-dir", type=Path, metavar="PHOTOS", help="with CLASS/, or with train/CLASS/ and validation/CLASS/")
-    add("--prepare", type=Path, metavar="DIR", help="the place of the mended copy (default: beside --out, if needed)")
+    add("--data-dir", type=Path, metavar="PHOTOS", help=_PHOTOS)
+    add("--class-map", type=Path, metavar="FILE", help="for a benchmark: the folders to train on, one a line")
+    add(
+        "--prepare",
+        type=Path,
+        metavar="DIR",
+        help="the place of the run's copy of the photos (default: beside --out, if needed)",
+    )
     add("--size", nargs=2, type=_positive, metavar=("H", "W"), help="of the input (default: the model's own)")
     add("--epochs", type=_positive, metavar="N", help="the length of the run (default: fitted to the photos)")
     add("--no-flips", action="store_true", help="never mirror a photo, as for left and right arrows")
+
+
+def _train(add: Add) -> None:
+    add("config", type=Path, metavar="FILE.yaml", help="as `recipe` writes it")
+    add("flags", nargs=argparse.REMAINDER, metavar="FLAGS", help="passed on to train.py")
 
 
 def _run(add: Add) -> None:
@@ -117,11 +144,13 @@ def _export(add: Add) -> None:
     add("--int8", action="store_true", help="quantise the weights: a quarter of the size, and faster on a CPU")
 
 
-_COMMANDS: dict[Callable[..., int], Callable[[Add], None]] = {
+_COMMANDS: dict[Callable[..., Any], Callable[[Add], None]] = {
+    commands.fit: _fit,
     commands.predict: _predict,
     commands.evaluate: _evaluate,
     commands.explain: _explain,
     commands.recipe: _recipe,
+    commands.train: _train,
     commands.run: _run,
     commands.adapt: _adapt,
     commands.publish: _publish,
@@ -138,7 +167,11 @@ def make_parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=command)
         hint = "a module or a .py file that registers a model of yours"
         subparser.add_argument("--import", dest="modules", action="append", default=[], metavar="MODULE", help=hint)
+        subparser.add_argument("--debug", action="store_true", help="show the traceback of an error")
         add_arguments(subparser.add_argument)
-        if command not in (commands.recipe, commands.run):
-            _load_options(subparser.add_argument_group("what the model's file does not say").add_argument)
+        if command not in (commands.recipe, commands.train, commands.run):
+            add = subparser.add_argument_group("what the model's file does not say").add_argument
+            if command is not commands.fit:  # whose folders name the classes
+                _label_options(add)
+            _load_options(add)
     return parser

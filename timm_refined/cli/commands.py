@@ -1,10 +1,10 @@
-"""Each command calls its tool, prints the result and returns the exit code."""
+"""Each command calls its tool, prints the result and returns the exit code, or else a script to run."""
 
 import json
 import os
-import runpy
 import sys
 import textwrap
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,20 +14,29 @@ from tqdm import tqdm
 from ..recipes import recipes
 from ..tools.adapt.adapt import adapt as adapt_swin
 from ..tools.classifier import Classifier
-from ..tools.evaluate.evaluate import evaluate as evaluate_model
+from ..tools.evaluate import evaluate as evaluate_model
 from ..tools.explain.figure import draw
 from ..tools.explain.values import explain as explain_model
 from ..tools.export.export import export as export_model
+from ..tools.fit.fit import fit as fit_model
 from ..tools.images import ImageError, open_image
 from ..tools.load import Options
-from ..tools.load.source import find_source
-from ..tools.photos import find_images
-from ..tools.plotting import figure_class, save_figure
+from ..tools.load.source import find_source, read_json
+from ..tools.photos.decode import read_photos
+from ..tools.photos.folders import find_images
+from ..tools.plotting import figure_class, legible, save_figure
 from ..tools.predict import likeliest
 from ..tools.publish.publish import publish as publish_model
-from ..tools.recipe.recipe import Choices, write_recipe
+from ..tools.recipe.choices import Choices
+from ..tools.recipe.recipe import write_recipe
+from ..tools.scoring.scores import Evaluation
+from ..tools.scripts import SCRIPTS, find_script
+from ..tools.shell import import_flags, shell_line
+from ..tools.train import train_command
 from .console import printable, say
 from .report import evaluation_lines
+
+Script = AbstractContextManager[list[str]]  # it gives the path and the arguments of a script to run within it
 
 
 def predict(paths: list[str], model: str, topk: int, as_json: bool, device: str | None, **options: Any) -> int:
@@ -42,7 +51,7 @@ def predict(paths: list[str], model: str, topk: int, as_json: bool, device: str 
     if not photos:
         return 1
     classifier = Classifier(model, device, Options(**options))
-    for path, logits in classifier.logits(photos, report):
+    for path, logits in classifier.logits(read_photos(photos, classifier.prepare, report, "classifying"), report):
         predictions = likeliest(classifier, logits, topk)
         if as_json:
             tqdm.write(json.dumps({"path": path, "predictions": predictions}))
@@ -53,29 +62,48 @@ def predict(paths: list[str], model: str, topk: int, as_json: bool, device: str 
     return 1 if failures else 0
 
 
+def _print_score(evaluation: Evaluation, as_json: bool) -> None:
+    print(json.dumps(asdict(evaluation)) if as_json else "\n".join(map(printable, evaluation_lines(evaluation))))
+
+
+def fit(folder: str, out: Path, as_json: bool, **arguments: Any) -> int:
+    """Make a classifier for photos that are sorted by class, and tell its score."""
+    _print_score(fit_model(folder, out, **arguments), as_json)
+    imports = import_flags(read_json(find_source(out))["architecture"])
+    lines = [
+        "",
+        f"Wrote {out}. To classify a photo, or to export the model:",
+        shell_line(["timm-refined", "predict", "PHOTO", "--model", out, *imports]),
+        shell_line(["timm-refined", "export", out, "--out", "model.onnx", *imports]),
+    ]
+    print("\n".join(map(printable, lines)), file=sys.stderr if as_json else sys.stdout)
+    return 0
+
+
 def evaluate(folder: str, as_json: bool, **arguments: Any) -> int:
     """Score a model on photos that are sorted by class, and list its mistakes."""
     evaluation = evaluate_model(folder, **arguments)
-    print(json.dumps(asdict(evaluation)) if as_json else "\n".join(map(printable, evaluation_lines(evaluation))))
+    _print_score(evaluation, as_json)
     return 1 if evaluation.skipped else 0
 
 
 def explain(image: str, model: str, out: Path, point: list[int] | None, device: str | None, **options: Any) -> int:
     """Draw what a model's new parts do with one photo."""
     figure_class()  # these checks fail before a model is downloaded
-    open_image(image)
+    photo = open_image(image, "RGBA", "ignored")
     if find_source(model).kind == "onnx":
         raise ValueError(f"an exported file cannot be explained; name the model that {model} came from")
     if out.exists() and out.samefile(image):
         raise ValueError(f"{out} is the photo itself; choose another --out")
     classifier = Classifier(model, device, Options(**options))
-    pixels = classifier.read(image)
+    pixels = classifier.prepare(photo)
     x, y = point or (pixels.shape[2] // 2, pixels.shape[1] // 2)
     explanation = explain_model(classifier.model, pixels[None].to(classifier.device), (x, y))
 
     lines = [classifier.model.pretrained_cfg["architecture"], ""]
-    for each in likeliest(classifier, explanation.output[0].cpu(), 3):
-        lines.append(printable(f"{each['probability']:.1%}  {each['label']}"))
+    predictions = likeliest(classifier, explanation.output[0].cpu(), 3)
+    labels = legible([each["label"] for each in predictions], 60)
+    lines += [f"{each['probability']:.1%}  {labels[each['label']]}" for each in predictions]
     caption = "\n".join(textwrap.fill(line, 28, subsequent_indent="    ", max_lines=3) for line in lines)
     save_figure(draw(classifier.model, pixels, explanation, caption), out)
     print(printable(f"Wrote {out}"))
@@ -98,22 +126,20 @@ def recipe(name: str | None, out: Path | None, **run: Any) -> int:
     return 0
 
 
-def run(argv: list[str]) -> int:
+def train(config: Path, flags: list[str]) -> Script:
+    """Start timm's train.py on a config, with the device and the precision that suit this machine."""
+    return train_command(config, flags)
+
+
+def run(argv: list[str]) -> Script | int:
     """Run one of timm's scripts with our models registered."""
-    if not argv or not os.path.isfile(argv[0]):
-        cause = f"{argv[0]}: no such script" if argv else "name a script, such as train.py"
-        say("error", f"{cause}. timm's package lacks its scripts; docs/training.md says how to download them.")
-        return 2
-    sys.argv = argv
-    sys.path.insert(0, os.path.dirname(os.path.realpath(argv[0])))  # as `python SCRIPT` does
-    try:
-        runpy.run_path(argv[0], run_name="__main__")
-    except RuntimeError as error:
-        if not str(error).startswith("Unknown model ("):
-            raise
-        say("error", f"{error}. If it is a variant of yours, put --import MODULE before the script's name")
-        return 1
-    return 0
+    if argv and os.path.isfile(argv[0]):
+        return nullcontext(argv)
+    if argv and argv[0] in SCRIPTS:
+        return nullcontext([str(find_script(argv[0])), *argv[1:]])
+    cause = f"{argv[0]}: no such script" if argv else "name a script"
+    say("error", f"{cause}. Give a path, or one of {', '.join(SCRIPTS)}")
+    return 2
 
 
 def adapt(out: str, **arguments: Any) -> int:

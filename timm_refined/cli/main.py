@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
 import torch
 
+from ..tools.scripts import run_script
 from ..weights.read import WeightsError
-from . import commands
 from .arguments import make_parser
 from .console import plain_messages, say
 
@@ -28,24 +29,41 @@ def _import(module: str) -> None:
         raise ImportError(f"cannot import {module}: another module is named {file.stem}; rename the file")
 
 
+def _run(argv: list[str]) -> int:
+    """A script's warnings, tracebacks and exit code pass through."""
+    try:
+        run_script(argv)
+    except RuntimeError as error:
+        if not str(error).startswith("Unknown model ("):
+            raise
+        say("error", f"{error}. If it is a variant of yours, put --import MODULE right after the command's name")
+        return 1
+    return 0
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(make_parser().parse_args(argv))
-    command, modules = arguments.pop("command"), arguments.pop("modules")
-    try:
-        with plain_messages():
-            for module in modules:
-                _import(module)
-            if command is not commands.run:
-                return command(**arguments)
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except KeyboardInterrupt:
-        return 130
-    except torch.OutOfMemoryError as error:
-        say("error", f"{str(error).splitlines()[0]} Try --device cpu.")
-        return 1
-    except (ImportError, OSError, ValueError, WeightsError) as error:
-        say("error", error)
-        return 1
-    return commands.run(**arguments)  # a script's warnings, tracebacks and exit code pass through
+    command, modules, debug = arguments.pop("command"), arguments.pop("modules"), arguments.pop("debug")
+    with ExitStack() as stack:
+        try:
+            with plain_messages():
+                for module in modules:
+                    _import(module)
+                result = command(**arguments)
+                if isinstance(result, int):
+                    return result
+                script = stack.enter_context(result)
+        except BrokenPipeError:  # the reader, such as `head`, has had enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except KeyboardInterrupt:
+            return 130
+        except torch.OutOfMemoryError as error:
+            say("error", f"{str(error).splitlines()[0]} Try --device cpu.")
+            return 1
+        except (ImportError, OSError, ValueError, WeightsError) as error:
+            if debug:
+                raise
+            say("error", error)
+            return 1
+        return _run(script)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..tools.evaluate.scores import Evaluation
+from ..tools.scoring.scores import Evaluation
 
 _CLASS = "  {accuracy:6.1%} of {photos:<5,} {label}"
 _CONFUSION = "  {photos:6,}  {label}, taken for {predicted}"
@@ -19,6 +19,7 @@ def _section(title: str, rows: list[dict[str, Any]], template: str, limit: int) 
 def _headline(evaluation: Evaluation) -> list[str]:
     interval = "{:.1%} to {:.1%}".format(*evaluation.interval)
     lines = [f"Accuracy: {evaluation.accuracy:.1%} of {evaluation.photos:,} photos (95% interval: {interval})"]
+    lines.append(evaluation.method)
     covered = len(evaluation.classes)
     if covered < evaluation.model_classes:
         lines.append(f"The photos cover {covered:,} of the model's {evaluation.model_classes:,} classes.")

@@ -1,11 +1,19 @@
 """From a registered name to a model, through timm's builder."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from inspect import signature
 from typing import Any
 
 from timm.layers import to_2tuple
-from timm.models import PretrainedCfg, build_model_with_cfg, get_arch_pretrained_cfgs, resolve_pretrained_cfg
+from timm.models import (
+    PretrainedCfg,
+    build_model_with_cfg,
+    get_arch_pretrained_cfgs,
+    model_entrypoint,
+    resolve_pretrained_cfg,
+)
 from timm.models.swin_transformer import SwinTransformer
 
 from ..weights.check import check_layout
@@ -14,10 +22,13 @@ from ..weights.load import load_weights
 from ..weights.parts import LAYER_ARGUMENTS
 from ..weights.read import WeightsError, describe_source, read_weights
 from ..weights.resize import windows_of
-from .trunk import forget_head
+from .trunk import Trunk, forget_head
 from .variants import variant_of
 
 _BUILDER_ARGS = {*signature(build_model_with_cfg).parameters, "features_only", "feature_cls", "pruned"}
+GEOMETRY = ("img_size", "patch_size", "window_size", "always_partition")
+SAVED_ARGS = "pretrained_model_args"  # timm's keyword for the arguments that weights were saved with
+NEW_HEAD = -1  # the number of classes that train.py puts into a config, so that the saved head fits no model
 TRUNK = {"first_conv": "patch_embed.proj", "classifier": "head.fc", "fixed_input_size": False}
 
 
@@ -33,19 +44,20 @@ SWIN_SMALL_22K = _cfg("timm/swin_small_patch4_window7_224.ms_in22k_ft_in1k@221ee
 
 
 def default_geometry(name: str) -> dict[str, Any]:
-    """The arguments that set the windows, for one of our names or for the model that a variant builds."""
-    img_size, window_size = (64, 4) if variant_of(name).root == "winter_vit_conv_nano" else (224, 7)
-    return {"img_size": img_size, "patch_size": 4, "window_size": window_size, "always_partition": False}
+    """The arguments that set the windows, as the entry point of a name or of a variant's root has them by default."""
+    parameters = {**signature(Trunk).parameters, **signature(model_entrypoint(variant_of(name).root)).parameters}
+    return {key: parameters[key].default for key in GEOMETRY}
 
 
 def _saved_windows(
     model_class: type[SwinTransformer], model_args: dict[str, Any], name: str, saved_args: dict[str, Any] | None
 ) -> dict[str, tuple[int, int]]:
-    """The window of each attention in a model folder. A position table alone does not tell height from width."""
+    """The window of each attention in saved weights. A position table alone does not tell height from width."""
     if not saved_args:
         return {}
-    stated = variant_of(name).arguments | saved_args
-    geometry = {key: stated.get(key, default) for key, default in default_geometry(name).items()}
+    stated = default_geometry(name) | variant_of(name).arguments
+    stated |= {key: value for key, value in saved_args.items() if value is not None}
+    geometry = {key: stated[key] for key in GEOMETRY}
     return windows_of(model_class(**{**model_args, **geometry, "device": "meta", "weight_init": "skip"}))
 
 
@@ -66,81 +78,68 @@ def _read(model_class: type[SwinTransformer], cfg: PretrainedCfg, kwargs: dict[s
     weights = read_weights(cfg, kwargs.get("cache_dir"), users_filter if kwargs.get("pretrained_filter_fn") else None)
     check_layout(weights, describe_source(cfg))
     classes = head_classes(weights)
-    if cfg.source and cfg.num_classes not in (classes, -1):
+    if cfg.source and cfg.num_classes not in (classes, NEW_HEAD):
         raise WeightsError(f"The config states {cfg.num_classes} classes, but the weights beside it have {classes}.")
     return weights
 
 
-def _build_pretrained(model_class: type[SwinTransformer], name: str, cfg: PretrainedCfg, **kwargs: Any) -> Any:
-    """With our loading in place of timm's own, which stops being strict for a new head."""
-    checkpoint = _read(model_class, cfg, kwargs)
-    strict = kwargs.get("pretrained_strict", True)
+def _with_weights(
+    model_class: type[SwinTransformer], weights: Weights, cfg: PretrainedCfg, kwargs: dict[str, Any], /, **args: Any
+) -> SwinTransformer:
+    """A model that we have filled. timm's own loading stops being strict for a new head."""
+    model = model_class(**args)
+    windows = _saved_windows(model_class, args, str(cfg.architecture), kwargs.get(SAVED_ARGS))
     feature_stages = None
     if kwargs.get("features_only") and not kwargs["feature_cfg"].get("norm"):
         feature_stages = _stages_for(kwargs["feature_cfg"]["out_indices"], len(kwargs["depths"]))
-
-    # The weights know their own classes, and a caller states others to ask for a new head. train.py states -1: in the
-    # overlay, or from timm 1.0.32 on in the config itself.
-    overlay = dict(kwargs.pop("pretrained_cfg_overlay", None) or {})
-    overlay.setdefault("num_classes", -1 if cfg.num_classes == -1 else head_classes(checkpoint))
-
-    def build_and_load(**model_args: Any) -> SwinTransformer:
-        model = model_class(**model_args)
-        windows = _saved_windows(model_class, model_args, str(cfg.architecture), kwargs.get("pretrained_model_args"))
-        keep_head = overlay["num_classes"] == model.num_classes
-        load_weights(model, checkpoint, cfg, windows, keep_head=keep_head, feature_stages=feature_stages, strict=strict)
-        return model
-
-    model: Any = build_model_with_cfg(build_and_load, name, False, pretrained_cfg_overlay=overlay, **kwargs)
-    if overlay["num_classes"] == -1:
-        forget_head(model.pretrained_cfg)
+    keep_head, strict = cfg.num_classes == model.num_classes, kwargs.get("pretrained_strict", True)
+    load_weights(model, weights, cfg, windows, keep_head=keep_head, feature_stages=feature_stages, strict=strict)
     return model
 
 
-def _correct_origin(cfg: dict[str, Any], pretrained: bool) -> None:
-    """A model without the weights of its tag has neither that tag nor its licence."""
-    if not pretrained:
-        cfg.update(tag=None, license=None)
-        return
-    if cfg.get("source"):  # a folder says these itself
-        return
-    tagged = get_arch_pretrained_cfgs(cfg["architecture"]).get(f"{cfg['architecture']}.{cfg.get('tag')}")
-    is_local = any(cfg.get(key) for key in ("file", "state_dict", "url"))
-    if tagged and (is_local or cfg.get("hf_hub_id") != tagged.hf_hub_id):
-        cfg.update(tag=None, license=None)
+def _has_other_weights(cfg: PretrainedCfg) -> bool:
+    """Whether a config bears a tag, but points to other weights than the tag's. A folder says its origin itself."""
+    tagged = get_arch_pretrained_cfgs(str(cfg.architecture)).get(f"{cfg.architecture}.{cfg.tag}")
+    if cfg.source or not tagged:
+        return False
+    return bool(cfg.file or cfg.state_dict or cfg.url or cfg.hf_hub_id != tagged.hf_hub_id)
 
 
-def _correct_size(cfg: dict[str, Any], kwargs: dict[str, Any]) -> None:
-    """A model is fed the size that it is built for, unless that is the size of a folder which says otherwise."""
-    size = kwargs.get("img_size")
-    saved_size = (kwargs.get("pretrained_model_args") or {}).get("img_size")
-    if size and to_2tuple(size) != to_2tuple(saved_size):
-        cfg["input_size"] = (cfg["input_size"][0], *to_2tuple(size))
-
-
-def _correct_name(cfg: dict[str, Any], kwargs: dict[str, Any]) -> None:
-    """A config cannot hold a layer. So one that the name does not imply makes it a name that opens as no model."""
-    implied = variant_of(cfg["architecture"]).layers
+def _differences(cfg: PretrainedCfg, pretrained: bool, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Where the config of this model differs from that of its name."""
+    differences: dict[str, Any] = {"architecture": cfg.architecture}
+    if not pretrained or _has_other_weights(cfg):
+        differences |= {"tag": None, "license": None}
+    # A model is fed the size that it is built for, unless that is the size of a folder which says otherwise.
+    size, saved_size = kwargs.get("img_size"), (kwargs.get(SAVED_ARGS) or {}).get("img_size")
+    if size and not (cfg.source and to_2tuple(size) == to_2tuple(saved_size)):
+        differences["input_size"] = (cfg.input_size[0], *to_2tuple(size))
+    # A config cannot hold a layer. So one that the name does not imply makes it a name that opens as no model.
+    implied = variant_of(str(cfg.architecture)).layers
     for argument, (_, default) in LAYER_ARGUMENTS.items():
         if kwargs.get(argument, default) is not implied.get(argument, default):
-            cfg["architecture"] += f"+{argument}"
+            differences["architecture"] += f"+{argument}"
+    return differences
 
 
 def build(model_class: type[SwinTransformer], name: str, pretrained: bool, **kwargs: Any) -> Any:
     """timm's `build_model_with_cfg` for one of our names, or for a variant of it."""
-    overlay = kwargs.get("pretrained_cfg_overlay") or {}
-    cfg = resolve_pretrained_cfg(name, kwargs.get("pretrained_cfg"), overlay)
+    overlay = kwargs.pop("pretrained_cfg_overlay", None) or {}
+    cfg = resolve_pretrained_cfg(name, kwargs.pop("pretrained_cfg", None), overlay)
     kwargs = variant_of(str(cfg.architecture)).layers | kwargs
     out_indices = kwargs.pop("out_indices", tuple(range(len(kwargs["depths"]))))
     kwargs["feature_cfg"] = {"flatten_sequential": True, "out_indices": out_indices, **kwargs.pop("feature_cfg", {})}
+    differences = _differences(cfg, pretrained, kwargs)
+    differences |= {key: overlay[key] for key in ("tag", "license", "input_size") if key in overlay}
+
+    constructor: Any = model_class
     if pretrained:
-        model = _build_pretrained(model_class, name, cfg, **kwargs)
-    else:
-        model = build_model_with_cfg(model_class, name, False, **kwargs)
-    # timm gives a model the config of its name. Correct what this model does not share with that, and the caller
-    # has not stated.
-    _correct_origin(model.pretrained_cfg, pretrained)
-    _correct_size(model.pretrained_cfg, kwargs)
-    _correct_name(model.pretrained_cfg, kwargs)
-    model.pretrained_cfg.update({key: overlay[key] for key in ("tag", "license", "input_size") if key in overlay})
+        weights = _read(model_class, cfg, kwargs)
+        if "num_classes" not in overlay and cfg.num_classes != NEW_HEAD:  # the weights know their own classes
+            cfg = replace(cfg, num_classes=head_classes(weights))
+        constructor = partial(_with_weights, model_class, weights, cfg, kwargs)
+    model = build_model_with_cfg(constructor, name, False, cfg.to_dict(remove_null=False), **kwargs)
+    model.pretrained_cfg.update(differences)
+    if pretrained and cfg.num_classes == NEW_HEAD:
+        forget_head(model.pretrained_cfg)
     return model

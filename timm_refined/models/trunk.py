@@ -13,6 +13,7 @@ from ..weights.parts import custom_keys, custom_layers
 from .limits import check_limits
 
 _NO_DECAY = (".attn.gate_weight", ".attn.gate_bias", ".attn.norm_weight", ".skip")
+HEAD_NOTES = ("task", "multilabel_threshold")  # the notes of a config that hold only for its own head
 
 
 def forget_head(cfg: dict[str, Any]) -> None:
@@ -20,7 +21,7 @@ def forget_head(cfg: dict[str, Any]) -> None:
     cfg.pop("label_names", None)
     cfg.pop("label_descriptions", None)
     if cfg.get("notes"):
-        cfg["notes"] = [note for note in cfg["notes"] if not str(note).startswith(("task=", "multilabel_threshold="))]
+        cfg["notes"] = [note for note in cfg["notes"] if str(note).partition("=")[0] not in HEAD_NOTES]
 
 
 class Trunk(SwinTransformer):

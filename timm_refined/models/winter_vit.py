@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..layers import EHSA, HLSA, Shortcut
 from ..layers.checks import Builder, check_count, check_layer, check_switches
 from .block import WindowBlock, attention_args
-from .build import SWIN_TINY, SWIN_TINY_22K, TRUNK, build, default_geometry
+from .build import SWIN_TINY, SWIN_TINY_22K, TRUNK, build
 from .limits import check_limits
 from .trunk import Trunk
 
@@ -126,8 +126,10 @@ def winter_vit_conv_tiny(pretrained: bool = False, **kwargs: Any) -> WinterViT:
 
 
 @register_model
-def winter_vit_conv_nano(pretrained: bool = False, **kwargs: Any) -> WinterViT:
+def winter_vit_conv_nano(
+    pretrained: bool = False, *, img_size: Any = 64, window_size: Any = 4, **kwargs: Any
+) -> WinterViT:
     """A narrow `winter_vit_conv_tiny` for 64 px, to be trained from scratch. It has no pretrained weights."""
     defaults = {"embed_dim": 32, "depths": (2, 2, 2), "num_heads": (2, 4, 8), "drop_path_rate": 0.0, "local_conv": True}
-    defaults |= default_geometry("winter_vit_conv_nano")
+    defaults |= {"img_size": img_size, "window_size": window_size}
     return build(WinterViT, "winter_vit_conv_nano", pretrained, **defaults | kwargs)

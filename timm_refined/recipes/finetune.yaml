@@ -1,9 +1,9 @@
 # Fine-tune inherited weights on your own images, in PHOTOS/train/CLASS/ and PHOTOS/validation/CLASS/.
-# Command: python train.py -c finetune.yaml --data-dir PHOTOS --num-classes N --model refined_tiny --amp
-# Hardware: one GPU. For a CPU, which will do for some hundred images, write --device cpu in place of --amp.
+# Command: python train.py -c finetune.yaml --data-dir PHOTOS --num-classes N --amp
+# Hardware: one GPU. A CPU will do for some hundred images, and `timm-refined train` sets the flags for it.
 
 device_modules: [timm_refined]  # train.py imports these, which registers the models
-model: refined_tiny
+model: winter_vit_tiny.swin_in22k_ft_in1k
 pretrained: true
 drop_path: 0.1  # stated, because Swin's default is 0.1 and ours is 0.2
 
@@ -12,7 +12,9 @@ weight_decay: 0.05
 clip_grad: 5.0
 
 batch_size: 16
-lr: 2.0e-4
+lr: 2.3e-4
+layer_decay: 0.95  # each block's rate over that of the next
+layer_decay_no_opt_scale: 0.79  # below this share of the rate a block is frozen, which leaves the last four
 warmup_lr: 1.0e-6
 min_lr: 1.0e-6
 

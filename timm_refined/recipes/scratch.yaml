@@ -1,6 +1,6 @@
 # Train a small model from scratch on your own images, in PHOTOS/train/CLASS/ and PHOTOS/validation/CLASS/.
 # Command: python train.py -c scratch.yaml --data-dir PHOTOS --num-classes N --amp
-# Hardware: one GPU. For a CPU, which will do for some ten thousand images, write --device cpu in place of --amp.
+# Hardware: one GPU. A CPU will do for some ten thousand images, and `timm-refined train` sets the flags for it.
 
 device_modules: [timm_refined]  # train.py imports these, which registers the models
 model: winter_vit_conv_nano

@@ -1,20 +1,21 @@
 """A model or an exported file, as a function from photos to logits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
-from .config import photo_reader
-from .device import choose_device, parse_device
+from .config import photo_transform
+from .device import batch_size, choose_device, parse_device
 from .images import ImageError
 from .load import Options, load_model
 from .load.source import find_source
 from .onnx_file import ExportedModel
 from .outputs import activation, check_pooled, class_names
+from .photos.decode import Decoded
 
 
 class Classifier:
@@ -27,34 +28,22 @@ class Classifier:
         else:
             self.device = choose_device(device)
             self.model = load_model(model, options).to(self.device)
-            self.batch_size = 8 if self.device.type == "cpu" else 32
+            self.batch_size = batch_size(self.device)
         cfg = self.model.pretrained_cfg
         self.activation, self.names = activation(cfg), class_names(cfg)
         if self.activation == "none":
             raise ValueError("the model has no classifier head, so it gives features or values, and no classes")
-        self.read = photo_reader(cfg)
+        self.prepare = photo_transform(cfg)
 
-    def logits(self, paths: list[str], report: Callable[[ImageError], None]) -> Iterator[tuple[str, Tensor]]:
-        """Each photo with its outputs. One that fails is reported, and the others go on."""
-        batch: list[tuple[str, Tensor]] = []
-        for count, path in enumerate(tqdm(paths, unit="image", leave=False, disable=None), start=1):
-            try:
-                batch.append((path, self.read(path)))
-            except ImageError as error:
-                report(error)
-            if batch and (len(batch) == self.batch_size or count == len(paths)):
-                yield from self._run(batch, report)
-                batch = []
-
-    def _run(
-        self, batch: list[tuple[str, Tensor]], report: Callable[[ImageError], None]
-    ) -> Iterator[tuple[str, Tensor]]:
-        paths, images = zip(*batch, strict=True)
-        with torch.inference_mode():
-            outputs = self.model(torch.stack(images).to(self.device)).cpu()
-        check_pooled(outputs)
-        for path, logits in zip(paths, outputs, strict=True):
-            if logits.isfinite().all():
-                yield path, logits
-            else:
-                report(ImageError(path, "the model's outputs are NaN or infinite"))
+    def logits(self, photos: Iterable[Decoded], report: Callable[[ImageError], None]) -> Iterator[tuple[str, Tensor]]:
+        """The path and the outputs of each photo that was read with `prepare`. One that fails is reported."""
+        photos = iter(photos)
+        while batch := list(islice(photos, self.batch_size)):
+            with torch.inference_mode():
+                outputs = self.model(torch.stack([photo.result for photo in batch]).to(self.device)).cpu()
+            check_pooled(outputs)
+            for photo, logits in zip(batch, outputs, strict=True):
+                if logits.isfinite().all():
+                    yield photo.path, logits
+                else:
+                    report(ImageError(photo.path, "the model's outputs are NaN or infinite"))

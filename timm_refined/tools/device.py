@@ -1,4 +1,6 @@
-"""Where the commands run a model."""
+"""Where the commands run a model, and in which precision."""
+
+from typing import Any
 
 import torch
 
@@ -13,13 +15,25 @@ def parse_device(name: str | torch.device) -> torch.device:
 def choose_device(name: str | torch.device | None) -> torch.device:
     """The named device, or else a GPU where there is one."""
     if name is None and torch.cuda.is_available():
-        name = "cuda"
-    elif name is None and torch.backends.mps.is_available():
-        name = "mps"
-    device = parse_device(name or "cpu")
+        return torch.device("cuda")
+    if name is None:
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    device = parse_device(name)
     try:
         torch.ones(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:  # each backend has its own way to be missing
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise ValueError(f"cannot run on {device}: {cause}. Try --device cpu.") from error
     return device
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in it. Where it is only imitated, it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch does not tell
+    return device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def batch_size(device: torch.device) -> int:
+    return 8 if device.type == "cpu" else 32

@@ -1,7 +1,8 @@
 """Writing files whole or not at all."""
 
 import os
-import tempfile
+import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,15 +18,23 @@ def check_writable(folder: Path) -> None:
         raise OSError(f"{existing} is no folder that you may write to")
 
 
+def check_no_checkpoints(folder: Path, advice: str) -> None:
+    """train.py would write over them."""
+    if any(folder.glob("*.pth.tar")):
+        raise ValueError(f"{folder} holds the checkpoints of an earlier run; {advice}")
+
+
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """A temporary folder in `folder`, from which `os.replace` can move finished files into place."""
+    temporary = folder / f".timm-refined-{secrets.token_hex(4)}"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".timm-refined-", dir=folder) as temporary:
-            yield Path(temporary)
+        temporary.mkdir(parents=True)  # on Windows, what is made in a folder of `mkdtemp` stays closed to other users
+        yield temporary
     except (OSError, SafetensorError) as error:
         raise OSError(f"cannot write to {folder}: {getattr(error, 'strerror', None) or error}") from error
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -20,18 +20,14 @@ class ImageError(ValueError):
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
-    """With our limits in place of Pillow's. Editors write more than its 1 MB of metadata into a PNG."""
-    if os.path.exists(path) and not os.path.isfile(path):  # opening a pipe would wait for ever
-        raise ValueError("not a regular file")
+def our_limits() -> Iterator[None]:
+    """In place of Pillow's, and without its warnings. Editors write more than its 1 MB of metadata into a PNG."""
     pillows_limit = PngImagePlugin.MAX_TEXT_CHUNK
     PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")
-            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that it has to turn.
-            with open(path, "rb") as file, Image.open(file) as image:
-                yield image
+            yield
     finally:
         PngImagePlugin.MAX_TEXT_CHUNK = pillows_limit
 
@@ -56,18 +52,33 @@ def _upright(pixels: Image.Image, file: Image.Image) -> Image.Image:
     return pixels
 
 
-def open_image(path: str | Path, mode: str = "RGB", transparency: str = "white") -> Image.Image:
-    """Decode a photo, or raise `ImageError`. Its transparency is laid over "white", or "ignored" as in train.py."""
+def decode(path: str | Path) -> Image.Image:
+    """A photo upright, in RGBA if some of it is transparent and else in RGB. Call it within `our_limits`."""
     try:
-        with _opened(path) as file:
+        if os.path.exists(path) and not os.path.isfile(path):  # opening a pipe would wait for ever
+            raise ValueError("not a regular file")
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that it has to turn.
+        with open(path, "rb") as stream, Image.open(stream) as file:
             check_header(file)
-            pixels = file
-            if transparency == "white" and file.has_transparency_data:
-                pixels = Image.alpha_composite(Image.new("RGBA", file.size, "white"), file.convert("RGBA"))
-            return _upright(pixels.convert(mode), file)
+            pixels = _upright(file.convert("RGBA" if file.has_transparency_data else "RGB"), file)
+        is_opaque = pixels.mode == "RGBA" and pixels.getchannel("A").getextrema()[0] == 255
+        return pixels.convert("RGB") if is_opaque else pixels
     except UnidentifiedImageError as error:
         raise ImageError(path, "not an image in a format that Pillow reads, or damaged") from error
     except Image.DecompressionBombError as error:
         raise ImageError(path, f"too large: over {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # decoders raise many kinds on damaged data
         raise ImageError(path, error) from error
+
+
+def flatten(image: Image.Image, mode: str = "RGB", transparency: str = "white") -> Image.Image:
+    """A decoded photo in a model's mode. Its transparency is laid over "white", or "ignored" as in train.py."""
+    if image.mode == "RGBA" and transparency == "white":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    return image if image.mode == mode else image.convert(mode)
+
+
+def open_image(path: str | Path, mode: str = "RGB", transparency: str = "white") -> Image.Image:
+    """Decode one photo, or raise `ImageError`."""
+    with our_limits():
+        return flatten(decode(path), mode, transparency)

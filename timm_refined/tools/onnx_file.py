@@ -11,7 +11,7 @@ from torch import Tensor
 from .config import PREPROCESSING, Config, as_notes
 from .load import Options
 from .load.labels import choose_labels
-from .outputs import class_names, usage
+from .outputs import TASKS, class_names, has_class_names, usage
 
 FORMAT_KEY = "timm_refined_format"
 
@@ -46,14 +46,15 @@ def decode(metadata: Mapping[str, str], name: str) -> Config:
         )
     except (KeyError, ValueError) as error:
         raise ValueError(f"{name} has damaged metadata: {error!r}") from error
-    task = {"sigmoid": "multilabel", "none": "regression"}.get(activation)
     notes = {
-        "task": task,
+        "task": TASKS.get(activation),
         "multilabel_threshold": threshold,
         "input_img_mode": image_mode,
         "transparency": transparency,
     }
-    return cfg | {"label_names": labels, "num_classes": len(labels), "notes": as_notes(notes)}
+    if has_class_names({"label_names": labels}):  # classes without names were written as their numbers
+        cfg["label_names"] = labels
+    return cfg | {"num_classes": len(labels), "notes": as_notes(notes)}
 
 
 class ExportedModel:
@@ -89,7 +90,7 @@ class ExportedModel:
         options = options or Options()
         if options != Options(class_map=options.class_map, data_dir=options.data_dir):
             raise ValueError(f"{name} holds its own preprocessing; to change that, export it again")
-        self.pretrained_cfg = cfg | choose_labels(options, cfg, cfg["num_classes"])
+        self.pretrained_cfg = cfg | choose_labels(options, cfg, cfg["num_classes"], {})
 
     def __call__(self, images: Tensor) -> Tensor:
         (outputs,) = self.session.run(None, {self.session.get_inputs()[0].name: images.numpy()})

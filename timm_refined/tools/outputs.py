@@ -7,13 +7,28 @@ from torch import Tensor
 
 from .config import PREPROCESSING, Config, image_mode, notes_of, transparency
 
+# Each activation, with the task that our notes record for it, and with transformers' `problem_type`.
+TASKS = {"softmax": None, "sigmoid": "multilabel", "none": "regression"}
+PROBLEM_TYPES = {
+    "softmax": "single_label_classification",
+    "sigmoid": "multi_label_classification",
+    "none": "regression",
+}
+
+
+def task_of_problem(problem_type: object) -> str | None:
+    for kind, known in PROBLEM_TYPES.items():
+        if known == problem_type:
+            return TASKS[kind]
+    raise ValueError(f"the problem_type {problem_type!r} is not one that we know")
+
 
 def activation(cfg: Config) -> str:
     """A "softmax" over the classes, a "sigmoid" for each, or "none" for features and for a regression."""
     task = notes_of(cfg).get("task")
-    if cfg["num_classes"] == 0 or task == "regression":
+    if cfg["num_classes"] == 0 or task == TASKS["none"]:
         return "none"
-    if cfg["num_classes"] == 1 or task == "multilabel":  # a softmax over one output would always be 1
+    if cfg["num_classes"] == 1 or task == TASKS["sigmoid"]:  # a softmax over one output would always be 1
         return "sigmoid"
     return "softmax"
 

@@ -17,7 +17,8 @@ from .layouts import Weights, to_timm_layout
 # In the order in which timm prefers them.
 STANDARD_NAMES = ("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth")
 _OTHER_NAMES = ("*.safetensors", "*.pth", "*.pth.tar", "*.bin")
-_IN_A_CHECKPOINT = ("state_dict_ema", "model_ema", "state_dict", "model")
+AVERAGED = ("state_dict_ema", "model_ema")
+_IN_A_CHECKPOINT = (*AVERAGED, "state_dict", "model")
 
 
 class WeightsError(RuntimeError):

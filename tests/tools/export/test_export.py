@@ -14,8 +14,9 @@ from torch.nn.utils import prune
 
 from helpers import SWIN, TINY, assert_close, call, from_folder, full_disk, kl, narrow, photo, save_checkpoint
 from timm_refined import export
-from timm_refined.tools.export.simplify import simplify
+from timm_refined.tools.export.simplify import drop_copy, select_instead_of_sorting, simplify
 from timm_refined.tools.onnx_file import ExportedModel
+from timm_refined.tools.outputs import class_names
 
 pytestmark = pytest.mark.slow
 LABELS = [f'kind "{index}"\n종류' for index in range(10)]
@@ -93,9 +94,15 @@ def test_the_command_at_another_size_in_int8(name, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "size"), [(SWIN, (32, 32)), ("refined_tiny", (32, 32)), ("refined_tiny", (28, 20)), (TINY[1], (28, 20))]
+    ("name", "size", "expected"),
+    [
+        (SWIN, (32, 32), {"Pad"}),
+        ("refined_tiny", (32, 32), {"Add", "Mul", "sort"}),
+        ("refined_tiny", (28, 20), {"Add", "Mul", "sort"}),
+        (TINY[1], (28, 20), {"Mul"}),
+    ],
 )
-def test_simplifying_keeps_the_result(name, size):
+def test_each_rewrite_applies_and_keeps_the_result(name, size, expected):
     model, x = narrow(name, **SMALL), torch.randn(3, 3, *size)
     for module in model.modules():
         module.fused_attn = False
@@ -105,8 +112,15 @@ def test_simplifying_keeps_the_result(name, size):
         session = onnxruntime.InferenceSession(onnx_ir.to_proto(graph).SerializeToString())
         return session.run(None, {"x": x.numpy()})[0]
 
+    def applicable():
+        rules = {kind: drop_copy(kind, neutral) for kind, neutral in (("Pad", 0), ("Add", 0), ("Mul", 1))}
+        rules["sort"] = select_instead_of_sorting()
+        return {kind for kind, rule in rules.items() if rule.apply_to_model(graph.clone())}
+
     before = run()
+    assert applicable() == expected
     simplify(graph)
+    assert applicable() == set()
     producers = [value.producer() for node in graph.graph if node.op_type in ("Add", "Mul") for value in node.inputs]
     assert not any(node and node.op_type == "Expand" for node in producers)  # no tensor of zeros is made and added
     assert_close(run(), before, 1e-6)
@@ -114,10 +128,25 @@ def test_simplifying_keeps_the_result(name, size):
 
 
 class Inexportable(torch.nn.Module):
-    """Its export is off by 2%, which would pass with clusters or int8. This model has neither."""
+    """Its export is off by this factor. 2% would pass with clusters or int8."""
+
+    def __init__(self, factor=1.02):
+        super().__init__()
+        self.factor = factor
 
     def forward(self, x):
-        return 1.02 * x if torch.onnx.is_in_onnx_export() else x
+        return self.factor * x if torch.onnx.is_in_onnx_export() else x
+
+
+@pytest.mark.parametrize(("name", "int8"), [("refined_tiny", False), ("winter_vit_tiny", True)])
+def test_with_clusters_or_int8_the_bound_is_30_percent(name, int8, tmp_path):
+    model = narrow(name, **SMALL | {"img_size": 16})
+    model.head.flatten = Inexportable(1.25)
+    assert export(model, tmp_path / "a.onnx", int8=int8).error == pytest.approx(0.25, abs=0.03)
+    model.head.flatten = Inexportable(1.35)
+    with pytest.raises(ValueError, match="does not follow the model"):
+        export(model, tmp_path / "b.onnx", int8=int8)
+    assert not (tmp_path / "b.onnx").exists()
 
 
 def test_a_failed_run_leaves_the_earlier_file_and_the_model_as_they_were(folder, tmp_path):
@@ -235,7 +264,7 @@ def test_a_new_narrow_head_gets_no_old_names_and_stays_in_float(folder, tmp_path
     model = from_folder(folder)
     model.reset_classifier(2)
     export(model, tmp_path / "a.onnx", int8=True)
-    assert ExportedModel(tmp_path / "a.onnx").pretrained_cfg["label_names"] == ["0", "1"]
+    assert class_names(ExportedModel(tmp_path / "a.onnx").pretrained_cfg) == ["0", "1"]
     types = {tuple(sorted(each.dims)): each.data_type for each in onnx.load(tmp_path / "a.onnx").graph.initializer}
     assert (types[2, 32], types[32, 128]) == (onnx.TensorProto.FLOAT, onnx.TensorProto.INT8)
 

@@ -14,6 +14,7 @@ from timm.models import save_for_hf
 from helpers import (
     NARROW,
     as_flags,
+    awkward_photos,
     call,
     code_blocks,
     image_folders,
@@ -44,7 +45,7 @@ def run(folder, classes=3, **args):
     [
         (3, {"task": "multilabel", "multilabel_threshold": 0.3, "input_img_mode": "HSV"}),
         (1, {"bce_loss": True, "crop_pct": 1.3}),
-        (3, {"input_img_mode": "YCbCr"}),
+        (3, {"input_img_mode": "YCbCr", "crop_mode": "squash"}),
     ],
     ids=str,
 )
@@ -55,7 +56,8 @@ def test_every_route_gives_the_probabilities_of_the_run(classes, args, image, tm
     cut_out.putalpha(photo(1).convert("1"))  # which train.py ignores
     cut_out.save(image)
     model, checkpoint = run(tmp_path / "run", classes, **args)
-    transform = timm.data.create_transform(32, crop_pct=args.get("crop_pct", 0.9), interpolation="bicubic")
+    crop = {"crop_pct": args.get("crop_pct", 0.9), "crop_mode": args.get("crop_mode")}
+    transform = timm.data.create_transform(32, interpolation="bicubic", **crop)
     logits = model(transform(photo().convert(args.get("input_img_mode", "RGB")))[None])[0]
     values = logits.sigmoid() if classes == 1 or "task" in args else logits.softmax(0)
     expected = pytest.approx({str(index): value for index, value in enumerate(values.tolist())}, abs=1e-5)
@@ -69,7 +71,8 @@ def test_every_route_gives_the_probabilities_of_the_run(classes, args, image, tm
 
     without_torch = {}
     exec(code_blocks(DEPLOY, "python")[-1][1].partition("\npaths = ")[0], without_torch)
-    assert without_torch["classify"](image) == expected
+    for path in awkward_photos(tmp_path):
+        assert without_torch["classify"](path) == pytest.approx(predictions(capsys, path, "model")[0], abs=1e-5)
 
     assert call("explain", image, "--model", "model", "--out", "a.svg") == 0
     assert f"{values.max():.1%}" in Path("a.svg").read_text()

@@ -37,20 +37,36 @@ def test_a_file_of_weights_takes_the_config_beside_it(tmp_path):
     assert from_file.layers[0].blocks[1].attn.cluster.cluster_size == 9
 
 
-def test_no_null_in_a_config_ends_in_a_traceback(image, tmp_path):
+@pytest.mark.parametrize("wrong", [None, "text", [[]], -1], ids=str)
+def test_no_wrong_value_in_a_config_ends_in_a_traceback(wrong, image, tmp_path, capsys):
     labels = {"label_names": ["a", "b"], "label_descriptions": {"a": "ant"}}
     save_for_hf(narrow("refined_tiny", depths=(1,), img_size=16, num_classes=2), tmp_path / "model", labels)
     path = tmp_path / "model" / "config.json"
     config = json.loads(path.read_text()) | {"problem_type": "single_label_classification"}
-    changed = [None, *(config | {key: None} for key in config)]
+    changed = [wrong, *(config | {key: wrong} for key in config)]
     for part in ("pretrained_cfg", "model_args"):
-        changed += [config | {part: config[part] | {key: None}} for key in config[part]]
+        changed += [config | {part: config[part] | {key: wrong}} for key in config[part]]
     codes = set()
     for each in changed:
         path.write_text(json.dumps(each))
         codes.add(call("predict", image, "--model", "model"))
         codes.add(call("recipe", "finetune", "--model", "model"))
     assert codes == {0, 1}
+    if wrong is None:  # a null gets past no check of ours, to be caught only as the model is built
+        caught = [line for line in capsys.readouterr().err.splitlines() if "--debug" in line]
+        assert [line for line in caught if "its config cannot be read" not in line] == []
+
+
+def test_a_bug_keeps_its_traceback_or_the_message_names_the_switch(small_folder, image, monkeypatch, capsys):
+    argv = ["predict", image, "--model", small_folder]
+    monkeypatch.setattr("timm_refined.models.build.load_weights", lambda *_, **__: 1 / 0)
+    assert call(*argv) == 1
+    assert "--debug shows the traceback" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="ZeroDivisionError"):
+        call(*argv, "--debug")
+    monkeypatch.setattr("timm_refined.tools.load.spec.stated_labels", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        call(*argv)
 
 
 @pytest.mark.parametrize("command", ["predict", "explain", "export", "publish", "adapt"])

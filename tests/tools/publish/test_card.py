@@ -4,7 +4,7 @@ import re
 import pytest
 from huggingface_hub import ModelCard
 
-from helpers import call, code_blocks, from_folder, narrow, photo, predictions, save_checkpoint
+from helpers import awkward_photos, call, code_blocks, from_folder, narrow, predictions, save_checkpoint
 from timm_refined import publish
 
 
@@ -22,24 +22,27 @@ def trained(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("args", "transparency"),
-    [({}, "white"), ({"task": "multilabel"}, None), ({"input_img_mode": "HSV"}, None)],
+    [
+        ({}, "white"),
+        ({"task": "multilabel"}, None),
+        ({"pretrained_cfg_overlay": {"crop_mode": "squash"}}, None),
+        ({"input_img_mode": "HSV"}, None),
+    ],
     ids=str,
 )
 @pytest.mark.slow
-def test_the_examples_print_what_predict_gives_for_a_cut_out(trained, args, transparency, tmp_path, capsys):
+def test_the_examples_print_what_predict_gives_for_awkward_photos(trained, args, transparency, tmp_path, capsys):
     publish(trained(**args), "model", transparency=transparency)
-    cut_out = photo()
-    cut_out.putalpha(photo(1).convert("1"))
-    cut_out.save("photo.jpg", "PNG")
-    expected = predictions(capsys, "photo.jpg", "model")[0]
     (_, with_timm), *others = code_blocks(tmp_path / "model" / "README.md", "python")
-    exec(with_timm, {})
-    assert capsys.readouterr().out.splitlines() == [f"{value:.1%} {name}" for name, value in expected.items()]
     assert len(others) == ("input_img_mode" not in args)
-    for _, with_transformers in others:
-        exec(with_transformers, {})
-        printed = ast.literal_eval(capsys.readouterr().out)
-        assert {entry["label"]: entry["score"] for entry in printed} == pytest.approx(expected, abs=1e-5)
+    for path in awkward_photos(tmp_path):
+        expected = predictions(capsys, path.replace("photo.jpg"), "model")[0]
+        exec(with_timm, {})
+        assert capsys.readouterr().out.splitlines() == [f"{value:.1%} {name}" for name, value in expected.items()]
+        for _, with_transformers in others:
+            exec(with_transformers, {})
+            printed = ast.literal_eval(capsys.readouterr().out)
+            assert {entry["label"]: entry["score"] for entry in printed} == pytest.approx(expected, abs=1e-5)
 
 
 def test_it_has_the_preprocessing_and_the_score_but_no_install_by_name(trained, tmp_path):

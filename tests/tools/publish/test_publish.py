@@ -27,6 +27,7 @@ from helpers import (
     train_py,
 )
 from timm_refined import WeightsError, publish
+from timm_refined.tools.photos.record import RECORD, write_record
 
 FILES = ["README.md", "config.json", "model.safetensors"]
 
@@ -80,10 +81,11 @@ def test_a_real_run_reloads_as_it_was_validated(scripts, tmp_path, out, capsys, 
 
 
 @pytest.mark.parametrize("force_cpu", [False, True])
-def test_it_holds_the_weights_that_were_validated(checkpoint, out, force_cpu):
+def test_it_holds_the_weights_that_were_validated_and_says_which(checkpoint, out, force_cpu, caplog):
     plain, ema = narrow("refined_tiny"), narrow("refined_tiny")
     publish(checkpoint(plain.state_dict(), ema.state_dict(), model_ema_force_cpu=force_cpu), out)
     assert_same_weights(from_folder(out), plain if force_cpu else ema)
+    assert ("taking the trained weights" if force_cpu else "taking the moving average") in caplog.text
 
 
 def test_nothing_of_the_source_carries_over_and_a_new_head_can_be_asked_for(checkpoint, out, tmp_path):
@@ -142,6 +144,7 @@ def test_bad_flags_are_refused_before_any_work(out, flags, cause, capsys):
 @pytest.mark.slow
 def test_upload_and_download_with_the_real_client(checkpoint, out, fake_hub, tmp_path, capsys):
     path = checkpoint(class_map={"a": 0, "b": 1, "c": 2})
+    write_record(path.parent, ["0123456789abcdef"])
     out.mkdir()
     (out / "README.md").write_text("An earlier card")
     (out / ".env").write_text("not for the Hub")
@@ -150,6 +153,7 @@ def test_upload_and_download_with_the_real_client(checkpoint, out, fake_hub, tmp
     flags = ["--out", out, "--repo", "user/model", "--private", "--overwrite"]
     succeeded(command("publish", path, *flags, env=fake_hub.environment))
     (out / ".env").unlink()
+    (out / RECORD).unlink()  # which is kept, and not uploaded
     (out / "README.old.md").unlink()
     assert fake_hub.files == {"user/model": contents(out)}
     assert ModelCard.load(out / "README.md").data.license == "cc-by-4.0"

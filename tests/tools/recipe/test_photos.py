@@ -1,5 +1,6 @@
 """What timm's own reader finds in the folder that `recipe` hands to train.py."""
 
+import csv
 import os
 import random
 import shutil
@@ -8,13 +9,16 @@ from pathlib import Path
 
 import pytest
 import timm
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageEnhance
 
-from helpers import call, contents, image_folders, photo, written
+from helpers import call, contents, edge_photos, image_folders, narrow, photo, save_checkpoint, save_sideways, written
+from timm_refined import publish
 from timm_refined.tools.images import open_image
+from timm_refined.tools.photos.features import DEFAULT_MODEL
+from timm_refined.tools.photos.record import read_record
 
-pytestmark = pytest.mark.usefixtures("here")
-FLAGS = ("--data-dir", "photos")
+pytestmark = pytest.mark.usefixtures("here", "without_download")
+FLAGS = ("--data-dir", "photos", "--size", 64, 80)  # the shape of the photos, so that they keep their pixels
 
 
 @pytest.fixture
@@ -36,19 +40,13 @@ def seen_by_predict(paths):
     return sorted(zip(classes, (open_image(path, transparency="ignored").tobytes() for path in paths), strict=True))
 
 
-def save_sideways(image, path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
-
-
 def cut_short(path):
     path.write_bytes(path.read_bytes()[:-200])
 
 
 def add_photo(folder, seed, rng):
     """One photo as people save it, or something that is none. Returns the paths that should be read."""
-    image, path = photo(seed, (24, 16)), folder / f"{seed}.jpg"
+    image, path = photo(seed, (20, 16)), folder / f"{seed}.jpg"
     kind = rng.choice(["plain", "sideways", "tiff", "webp", "repeated", "hidden", "checkpoints", "cut", "twice"])
     if kind == "sideways":
         save_sideways(image, path)
@@ -107,7 +105,7 @@ def test_clean_photos_are_read_where_they_lie(data, tmp_path):
     (data / "validation").mkdir()
     (data / "train" / "a" / ".DS_Store").touch()
     run = written(*FLAGS)
-    assert (run["data_dir"], run["val_split"], (tmp_path / "run-photos").exists()) == (str(data), "val", False)
+    assert (run["data_dir"], run["val_split"], (tmp_path / "run-photos").exists()) == ("photos", "val", False)
 
 
 def test_classes_may_have_the_names_of_splits(tmp_path):
@@ -126,7 +124,7 @@ def test_what_is_left_out_is_named_and_a_validation_photo_is_not_trained_on(data
 
 
 def drawing(ground):
-    image = Image.new("RGBA", (40, 40), ground)
+    image = Image.new("RGBA", (50, 40), ground)
     ImageDraw.Draw(image).line((3, 3, 30, 35), "black", 2)
     return image
 
@@ -136,6 +134,14 @@ def replace_validation(data, make):
     make(data / "train", data / "validation")
 
 
+def as_kaggle_has_it(data, *names):
+    data.rename("sorted")
+    for name, source in zip(names, ("train/a", "train/b"), strict=True):
+        shutil.copytree(Path("sorted", source), data / name)
+    shutil.rmtree("sorted")
+
+
+@pytest.mark.parametrize("command", [["recipe", "scratch", "--out", "run.yaml", "--data-dir"], ["fit", "--out", "out"]])
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
@@ -147,11 +153,16 @@ def replace_validation(data, make):
         (lambda data: (data / "validation/b").rename(data / "validation/B"), "class B has validation photos, but no"),
         (lambda data: shutil.copytree(data / "train/b", data / "train/a/2020"), "must lie directly in"),
         (lambda data: shutil.rmtree(data / "train"), "none named train"),
+        (lambda data: as_kaggle_has_it(data, "train", "test"), "train and test in photos have no class folders"),
+        (lambda data: as_kaggle_has_it(data, "Train_images", "val_images"), "have no class folders"),
     ],
 )
-def test_what_cannot_be_mended_is_refused_and_nothing_is_written(spoil, cause, data, tmp_path, capsys):
+def test_what_cannot_be_mended_is_refused_and_nothing_is_written(
+    command, spoil, cause, data, small_folder, tmp_path, capsys
+):
     spoil(data)
-    assert call("recipe", "scratch", *FLAGS, "--out", "run.yaml") == 1
+    flags = ["--model", small_folder, "--transparency", "ignored"] if command[0] == "fit" else []
+    assert call(*command, "photos", *flags) == 1
     assert cause in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [data]
 
@@ -162,19 +173,62 @@ def test_transparency_that_hides_nothing_is_no_fault(data):
     assert len(read_by_timm()[0]) == 14
 
 
-def test_a_photo_keeps_its_side_when_labels_are_mended(tmp_path):
-    image_folders(tmp_path / "all", "abc", 50).joinpath("train").rename("photos")
-    _, first = read_by_timm()
-    Path("photos/a/7.jpg").rename("photos/b/moved.jpg")
-    _, second = read_by_timm(out="second.yaml")
-    assert 15 < len(first) < 45
-    assert {pixels for _, pixels in first} == {pixels for _, pixels in second}
+def originals(split, copy="run-photos"):
+    with open(Path(copy, "originals.csv"), encoding="utf-8-sig") as file:
+        return {row["original"] for row in csv.DictReader(file) if row["copy"].startswith(split)}
 
 
-def test_the_copy_links_to_unchanged_files_and_follows_the_photos(data):
+def test_look_alikes_stay_on_one_side_and_metadata_do_not_redraw_it():
+    for number in range(30):
+        (folder := Path("photos", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
+        for shot in range(3):
+            ImageEnhance.Brightness(photo(number)).enhance(1 + shot / 200).save(folder / f"{number}-{shot}.png")
+    written(*FLAGS, name="scratch")
+    held_out = originals("validation")
+    assert 12 <= len(held_out) <= 24
+    assert {path[:-6] for path in held_out}.isdisjoint(path[:-6] for path in originals("train"))
+    for path in Path("photos").glob("*/*"):
+        save_sideways(Image.open(path).copy(), path)
+    written(*FLAGS, name="scratch")
+    assert originals("validation") == held_out
+
+
+def test_no_photo_is_held_out_that_the_starting_model_has_trained_on(tmp_path, capsys):
+    image_folders(tmp_path / "all", "ab", 50).joinpath("train").rename("photos")
+    written(*FLAGS, name="scratch")
+    trained = {Path(path).read_bytes() for path in originals("train")}
+    first = save_checkpoint(Path("output/run"), narrow("refined_tiny", num_classes=2))
+    Path("photos/c").mkdir()
+    for path in Path("photos/a").glob("[12]*"):  # a class is split
+        path.rename(Path("photos/c", path.name))
+    written(*FLAGS, "--model", first, "--prepare", "second-photos", out="second.yaml")
+    assert trained.isdisjoint(Path(path).read_bytes() for path in originals("validation", "second-photos"))
+    assert read_record(first) <= read_record("output/second/last.pth.tar")
+    for path in Path("photos").glob("*/*"):
+        if path.read_bytes() not in trained:
+            path.unlink()
+    assert call("recipe", "finetune", *FLAGS, "--model", first, "--out", "third.yaml") == 1
+    assert "Add new photos" in capsys.readouterr().err
+
+
+def test_without_the_pretrained_model_it_names_the_way_out(data, monkeypatch, capsys):
+    def unreachable(*_, **__):
+        raise OSError("no connection")
+
+    monkeypatch.setattr("timm_refined.tools.recipe.hold_out.DEFAULT_MODEL", DEFAULT_MODEL)
+    monkeypatch.setattr("timm_refined.weights.read.hf_hub_download", unreachable)
+    written(*FLAGS, name="scratch")
+    assert call("recipe", "scratch", "--data-dir", "photos/train", "--out", "flat.yaml") == 1
+    assert "a validation folder with every class avoids the need" in capsys.readouterr().err
+
+
+def test_the_copy_has_real_files_and_follows_the_photos(data):
     save_sideways(photo(7), data / "train/a/phone.jpg")
+    photo(9).save(data / "train/a/phone.png")
     read_by_timm()
-    assert Path("run-photos/train/a/0.jpg").readlink() == data / "train/a/0.jpg"
+    assert not any(path.is_symlink() or path.stat().st_nlink > 1 for path in Path("run-photos").glob("*/*/*"))
+    assert originals("") == {str(path) for path in Path("photos").glob("*/*/*")}
+    assert Path("run-photos").stat().st_mode == data.stat().st_mode
     for change in (
         lambda: save_sideways(photo(8), data / "train/a/phone.jpg"),
         lambda: [shutil.rmtree(folder) for folder in data.glob("*/c")],
@@ -185,16 +239,42 @@ def test_the_copy_links_to_unchanged_files_and_follows_the_photos(data):
         assert read_by_timm()[0] == seen_by_predict(list(Path("run-photos").glob("train/*/*"))) == expected
 
 
-def test_a_copy_that_was_stopped_goes_on(data, monkeypatch):
-    def stop(image, path, **_):
-        path.write_bytes(b"half a file")
-        raise KeyboardInterrupt
+@pytest.mark.parametrize(("model", "sizes"), [(None, [(45, 45), (32, 32)]), ("centre", [(68, 45), (55, 37)])])
+def test_a_large_photo_is_no_larger_than_the_run_can_use(model, sizes, data, small_folder):
+    for split in ("train", "validation"):
+        save_sideways(photo(len(split), (900, 600)), data / split / "a/large.jpg")
+    publish(small_folder, "centre", crop_pct=0.875)
+    written("--data-dir", "photos", "--size", 32, 32, *(["--model", model] if model else []))
+    assert [Image.open(f"run-photos/{split}/a/large.png").size for split in ("train", "validation")] == sizes
+
+
+def test_validation_gets_the_very_pixels_of_a_whole_photo_that_predict_gets():
+    edge_photos(Path("photos"), 1)
+    run = written("--data-dir", "photos", name="scratch")
+    assert (run["pretrained_cfg_overlay"], run["crop_pct"]) == ({"crop_mode": "squash"}, 1.0)
+    by_predict = timm.data.create_transform(64, crop_pct=1.0, crop_mode="squash", interpolation="bicubic")
+    by_older_train_py = timm.data.create_transform(64, crop_pct=1.0, interpolation="bicubic")
+    for place in ("train/red/0.png", "validation/red/0.png"):
+        expected = by_predict(open_image(f"photos/{place}"))
+        assert by_older_train_py(Image.open(f"run-photos/{place}")).equal(expected)
+
+
+@pytest.mark.parametrize("step", [(Image.Image, "save"), (Path, "rename")], ids=["writing", "renaming"])
+def test_a_stop_leaves_the_earlier_copy(step, data, tmp_path, monkeypatch):
+    real = getattr(*step)
+
+    def stop(path, *args, **kwargs):
+        if getattr(path, "name", "new") == "new":
+            raise KeyboardInterrupt
+        return real(path, *args, **kwargs)
 
     save_sideways(photo(7), data / "train/b/phone.jpg")
-    with monkeypatch.context() as patch:
-        patch.setattr(Image.Image, "save", stop)
-        assert call("recipe", "scratch", *FLAGS, "--out", "run.yaml") == 130
-    assert read_by_timm()[0] == seen_by_predict(list(data.glob("train/*/*")))
+    written(*FLAGS, name="scratch")
+    photo(8).save(data / "train/b/more.jpg")
+    before = contents(tmp_path)
+    monkeypatch.setattr(*step, stop)
+    assert call("recipe", "scratch", *FLAGS, "--out", "run.yaml") == 130
+    assert contents(tmp_path) == before
 
 
 def test_a_copy_never_takes_the_place_of_the_users_files(data, tmp_path):
@@ -210,4 +290,4 @@ def test_a_copy_never_takes_the_place_of_the_users_files(data, tmp_path):
 def test_a_benchmark_reads_its_data_set_as_it_is(data):
     shutil.copy(data / "train/a/1.jpg", data / "train/b/both.jpg")
     save_sideways(photo(7), data / "train/a/phone.jpg")
-    assert written(*FLAGS, name="tiny-imagenet")["data_dir"] == str(data)
+    assert written(*FLAGS, name="tiny-imagenet")["data_dir"] == "photos"

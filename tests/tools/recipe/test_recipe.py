@@ -1,3 +1,5 @@
+import json
+import shlex
 import shutil
 
 import numpy as np
@@ -11,20 +13,26 @@ from helpers import (
     SWIN,
     as_flags,
     call,
+    command,
+    contents,
+    edge_photos,
+    from_folder,
     image_folders,
     narrow,
     predictions,
     printed_results,
     save_checkpoint,
+    succeeded,
     train_py,
     written,
 )
 from timm_refined import evaluate, publish, register_variant
 from timm_refined.recipes import recipes
+from timm_refined.tools.recipe.choices import KINDS
 from timm_refined.tools.recipe.schedule import schedule
 
 NAMES = ["01", "1", "2", "10", "Cat", "cat", "no", "null", "x: [y]", "고양이"]
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = pytest.mark.usefixtures("here", "without_download")
 
 
 def test_without_a_model_or_photos_it_is_the_plain_recipe(capsys):
@@ -35,9 +43,9 @@ def test_without_a_model_or_photos_it_is_the_plain_recipe(capsys):
 def test_class_names_stay_text_in_timms_order(tmp_path):
     data = image_folders(tmp_path / "photos", NAMES[::-1], 1)
     (data / "validation").rename(data / "val")
-    run = written("--data-dir", "photos")
+    run = written("--data-dir", "photos", "--size", 64, 80)
     assert run["class_map"] == {name: index for index, name in enumerate(NAMES)}
-    assert (run["num_classes"], run["data_dir"], run["val_split"]) == (10, str(data), "val")
+    assert (run["num_classes"], run["data_dir"], run["val_split"]) == (10, "photos", "val")
 
 
 @pytest.mark.parametrize("name", recipes())
@@ -61,6 +69,18 @@ def test_an_ablation_on_100_classes_does_not_become_one_on_others(tmp_path, caps
     assert "is for 100 classes" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_class_map_picks_the_100_classes_in_its_order(newline, tmp_path, capsys):
+    names = [f"n{index}" for index in range(102)]
+    flags = ["--data-dir", image_folders(tmp_path / "photos", names, 1), "--class-map", "classes.txt"]
+    (tmp_path / "classes.txt").write_text("\n".join(names[:1:-1]), newline=newline)
+    assert list(written(*flags, name="imagenet100_all")["class_map"]) == names[:1:-1]
+    assert "100 to train on and 100 to score, in 100 classes" in capsys.readouterr().err
+    shutil.rmtree("photos/validation/n7"), shutil.rmtree("photos/train/n7")
+    assert call("recipe", "imagenet100_all", *flags) == call("recipe", "scratch", *flags) == 1
+    assert "the class map names n7" in capsys.readouterr().err
+
+
 def test_swin_takes_our_place():
     assert written("--model", f"{SWIN}.ms_in22k")["model"] == f"{SWIN}.ms_in22k"
 
@@ -68,19 +88,19 @@ def test_swin_takes_our_place():
 @pytest.mark.parametrize(
     ("name", "photos", "epochs", "expected"),
     [
-        ("scratch", 15, None, (15, 1000, 100)),
-        ("scratch", 240, None, (30, 125, 12)),
-        ("scratch", 50_000, None, (128, 10, 1)),
-        ("scratch", 1_280_000, None, (128, 2, 1)),
-        ("scratch", 240, 1, (30, 1, 0)),
-        ("scratch", 240, 40, (30, 40, 4)),
-        ("finetune", 48, None, (16, 20, 5)),
-        ("finetune", 200_000, None, (16, 1, 0)),
+        ("scratch", 15, None, (15, 1000, 100, 1000)),
+        ("scratch", 240, None, (30, 125, 12, 125)),
+        ("scratch", 50_000, None, (128, 10, 1, 1)),
+        ("scratch", 1_280_000, None, (128, 2, 1, 1)),
+        ("scratch", 240, 1, (30, 1, 0, 1)),
+        ("scratch", 240, 40, (30, 40, 4, 40)),
+        ("finetune", 48, None, (16, 20, 5, 20)),
+        ("finetune", 200_000, None, (16, 1, 0, 1)),
     ],
 )
 def test_the_batch_and_the_length_fit_the_photos(name, photos, epochs, expected):
-    settings = schedule(name, yaml.safe_load(recipes()[name]), photos, epochs)
-    assert (settings["batch_size"], settings["epochs"], settings["warmup_epochs"]) == expected
+    settings = schedule(KINDS[name], yaml.safe_load(recipes()[name]), photos, epochs)
+    assert tuple(settings[key] for key in ("batch_size", "epochs", "warmup_epochs", "val_interval")) == expected
 
 
 @pytest.mark.parametrize(
@@ -93,23 +113,21 @@ def test_the_size_is_the_models_own_and_a_flag_changes_the_windows_and_the_crops
     assert run["model_kwargs"].get("img_size") == ([32, 128] if takes_a_size else None)
 
 
-def test_it_prints_its_choices_and_the_command_for_this_machine(tmp_path, capsys, monkeypatch):
+def test_it_prints_its_choices_and_the_next_commands(tmp_path, capsys):
     image_folders(tmp_path / "photos", "ab")
-    assert written("--data-dir", "photos", "--epochs", 30, "--no-flips", name="scratch")["hflip"] == 0
-    device = "--amp" if torch.cuda.is_available() else "--device mps" if torch.mps.is_available() else "--device cpu"
+    assert written("--data-dir", "photos", "--size", 64, 80, "--epochs", 8, "--no-flips")["hflip"] == 0
     assert capsys.readouterr().err.splitlines() == [
-        "model: winter_vit_conv_nano, from scratch, at 64x64 px",
+        "model: winter_vit_tiny.swin_in22k_ft_in1k, from pretrained weights, at 64x80 px",
+        "frozen: all but the head and the last blocks",
         "photos: 8 to train on and 8 to score, in 2 classes",
-        "length: 30 epochs with 3 of warm-up, batch 8",
-        "crops: 60% of a photo or more",
+        "length: 8 epochs with 2 of warm-up, batch 8",
+        "crops: training sees random parts of each photo, from 50% of its area to all of it",
         "flips: off",
-        f"train: python timm-scripts/train.py -c run.yaml {device}",
-        "then: timm-refined evaluate photos/validation --model output/run/model_best.pth.tar",
+        "train: timm-refined train run.yaml",
+        "then: timm-refined evaluate photos --model output/run/model_best.pth.tar",
     ]
-    assert f"# Command: python timm-scripts/train.py -c run.yaml {device}\n" in (tmp_path / "run.yaml").read_text()
-    monkeypatch.setattr("timm_refined.tools.recipe.text.choose_device", lambda _: torch.device("cuda"))
+    assert "# Command: timm-refined train run.yaml\n" in (tmp_path / "run.yaml").read_text()
     assert call("recipe", "scratch", "--data-dir", "photos", "--out", "a\nlr: 9 é.yaml") == 0
-    assert "--amp\n" in capsys.readouterr().err
     assert "lr" not in yaml.safe_load((tmp_path / "a\nlr: 9 é.yaml").read_text("ascii"))
 
 
@@ -121,6 +139,7 @@ def test_it_prints_its_choices_and_the_command_for_this_machine(tmp_path, capsys
         (["--model-kwargs", "num_classes=4"], "the photos decide"),
         (["--model-kwargs", "img_size=64", "--size", 32, 32], "give only one"),
         (["--size", 10**6, 64], "limit"),
+        (["--model", "convnext_atto", "--size", 28, 28], "cannot take 28x28 px"),
         (["--model", "start", "--model-kwargs", "cbam=False"], "do not fit"),
     ],
 )
@@ -144,7 +163,47 @@ def test_neither_edits_nor_an_earlier_runs_checkpoints_are_written_over(tmp_path
 
 def test_a_folder_that_squashes_its_photos_goes_on_doing_so():
     timm.models.save_for_hf(narrow("refined_tiny", depths=(2,)), "start", data_config={"crop_mode": "squash"})
-    assert written("--model", "start")["crop_mode"] == "squash"
+    assert written("--model", "start")["pretrained_cfg_overlay"] == {"crop_mode": "squash"}
+
+
+def test_a_later_round_mirrors_nothing_that_the_first_did_not(tmp_path):
+    checkpoint = save_checkpoint(tmp_path / "first", narrow("refined_tiny"), hflip=0.0)
+    publish(checkpoint, "model")
+    assert written("--model", checkpoint)["hflip"] == written("--model", "model")["hflip"] == 0
+
+
+@pytest.mark.slow
+def test_a_renamed_project_trains_on_whole_photos_and_evaluate_names_the_users_files(
+    scripts, tmp_path, capsys, monkeypatch
+):
+    edge_photos(tmp_path / "old" / "my photos")
+    (tmp_path / "old/my photos/validation/blue/0.png").rename(tmp_path / "old/my photos/validation/red/mislabelled.png")
+    monkeypatch.chdir("old")
+    written("--data-dir", "my photos", "--size", 16, 16, "--epochs", 20, name="scratch")
+    train, then = (shlex.split(line)[2:] for line in capsys.readouterr().err.splitlines()[-2:])
+    before = contents(tmp_path / "old")
+    monkeypatch.chdir(shutil.copytree(tmp_path / "old", tmp_path / "new"))
+    assert printed_results(succeeded(command(*train, "--workers", 0)).stdout)[0][0]["validation"]["top1"] > 95
+    assert call(*then, "--json") == 0
+    assert [each["path"] for each in json.loads(capsys.readouterr().out)["mistakes"]] == [
+        "my photos/validation/red/mislabelled.png"
+    ]
+    assert evaluate("run-photos", then[-1]).photos == 24  # and none of the training photos' copies
+    assert contents(tmp_path / "old") == before
+
+
+@pytest.mark.slow
+def test_a_second_round_at_another_size(scripts, tmp_path):
+    flags = ["--data-dir", image_folders(tmp_path / "photos", "ab"), "--epochs", 1]
+    written(*flags, "--size", 16, 32, name="scratch")
+    train_py(scripts, "-c", "run.yaml")
+    written(*flags, "--size", 32, 32, "--model", "output/run/last.pth.tar", out="second.yaml")
+    train_py(scripts, "-c", "second.yaml")
+    publish("output/second/last.pth.tar", "model")
+    assert from_folder("model").pretrained_cfg["input_size"] == (3, 32, 32)
+    assert written(*flags, "--model", "output/second/last.pth.tar", out="third.yaml")["model_kwargs"] == {
+        "img_size": [32, 32]
+    }
 
 
 @pytest.mark.slow
@@ -177,7 +236,7 @@ def test_two_rounds_on_15_photos(flags, scripts, tmp_path):
     train_py(scripts, "-c", "run.yaml", "--seed", 1)
     best = tmp_path / "output" / "run" / "model_best.pth.tar"
     saved = torch.load(best, weights_only=False)
-    assert 100 * evaluate("run-photos/validation", best).accuracy == pytest.approx(saved["metric"], abs=1e-3)
+    assert 100 * evaluate(data, best).accuracy == pytest.approx(saved["metric"], abs=1e-3)
 
     second = written("--data-dir", data, "--model", best, "--epochs", 1, out="second.yaml")
     for key in ("model", "model_kwargs", "in_chans", "input_size", "mean", "std", "crop_pct", "class_map"):

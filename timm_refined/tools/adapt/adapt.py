@@ -14,8 +14,8 @@ from ...weights.calibrate import calibrate
 from ...weights.parts import has_clusters
 from ..device import choose_device
 from ..load import Options
-from ..load.source import find_source
 from ..outputs import activation, kl_divergence
+from ..photos.record import read_record
 from ..save.card import model_card
 from ..save.folder import check_output_dir, inherit_from_earlier_model, write_folder
 from .distil import distil
@@ -103,7 +103,8 @@ def adapt(
         raise ValueError("epochs must be at least 1, and max_images at least 2")
     out, device = Path(out), choose_device(device)
     model_kwargs = model_kwargs or {}
-    check_output_dir(out, overwrite, find_source(source).location if source else None)
+    check_output_dir(out, overwrite, source)
+    record = read_record(source)
     with seeded(seed):
         photos = sample_images(images, max_images)
         swin = load_source(model, source, model_kwargs, Options(**options))
@@ -121,6 +122,7 @@ def adapt(
 
         student.pretrained_cfg["description"] = f"Converted from a Swin by timm-refined adapt. Against it: {agreement}."
         check_output_dir(out, overwrite)  # hours may have passed
-        write_folder(student.cpu(), out, model_card(student, out), adapter_bytes(adapter, swin.cpu().state_dict()))
+        adapter_file = adapter_bytes(adapter, swin.cpu().state_dict())
+        write_folder(student.cpu(), out, model_card(student, out), record, adapter_file)
     progress.path.unlink(missing_ok=True)
     return agreement

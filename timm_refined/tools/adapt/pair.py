@@ -1,11 +1,11 @@
 """The Swin that `adapt` starts from, and the model that is converted from it."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import timm
-from timm.layers import to_2tuple
 from timm.models import is_model_in_modules
 from timm.models.swin_transformer import SwinTransformer
 
@@ -16,37 +16,27 @@ from ...weights.layouts import dimensions_of
 from ...weights.parts import custom_keys, is_swin
 from ...weights.read import WeightsError, describe_source, read_weights
 from ...weights.resize import resize_weights, windows_of
-from ..config import PREPROCESSING
-from ..load import Options, load_model
-from ..load.complete import complete_config
-from ..load.foreign import SWIN, load_swin
-from ..load.labels import imagenet_labels
-from ..load.model import stated_in_config
+from ..load import Options, build_model, loading, override, read_spec
+from ..load.foreign import SWIN, read_swin
+from ..load.read import read_module
 from ..load.source import find_source
+from ..load.spec import ModelSpec
 from ..save.folder import check_named
 
 _RESIZING = ("img_size", "window_size", "patch_size", "in_chans", "always_partition")
 _NOT_IN_WEIGHTS = ("img_size", "window_size", "always_partition", "global_pool")
 
 
-def _swin_of_tag(name: str, options: Options) -> Any:
+def _swin_of_tag(name: str, options: Options) -> ModelSpec:
     """The Swin that `pretrained=True` converts for one of our names."""
-    cfg: Any = timm.get_pretrained_cfg(name)
-    stated = {key: getattr(cfg, key) for key in (*PREPROCESSING, "license")}
-    size = variant_of(name).arguments.get("img_size")
-    if cfg.tag:
-        stated |= imagenet_labels()
-    elif size:  # a variant with weights of its own
-        stated["input_size"] = (cfg.input_size[0], *to_2tuple(size))
-    swin, stated = load_swin(read_weights(cfg), describe_source(cfg), stated, {}, options)
-    complete_config(swin, stated, options)
-    return swin.eval()
+    ours = read_spec(name, Options())
+    cfg = ours.weights_cfg
+    preprocessing = ours.preprocessing | ({"input_size": cfg.input_size} if cfg.tag else {})
+    swin = read_swin(read_weights(cfg), describe_source(cfg), preprocessing, options)
+    return replace(swin, kind="name", origin=swin.origin | {"tag": cfg.tag}, license=cfg.license)
 
 
-def load_source(model: str, source: str | Path | None, model_kwargs: dict[str, Any], options: Options) -> Any:
-    """The source as it is, as timm's Swin."""
-    if source is None:
-        return _swin_of_tag(model, options)
+def _read_source(source: str | Path, options: Options) -> ModelSpec:
     found = find_source(source)
     if found.kind == "name":
         if re.fullmatch(r"[^/@]+/[^/@]+(@.+)?", found.location):
@@ -55,9 +45,17 @@ def load_source(model: str, source: str | Path | None, model_kwargs: dict[str, A
             return _swin_of_tag(found.location, options)
         elif not is_model_in_modules(found.location, ["swin_transformer"]):
             raise WeightsError(f"{source} is no file or folder, and not one of timm's Swins (V1).")
-    # For bare weights, these arguments say what the file does not.
-    stated = {key: value for key, value in model_kwargs.items() if key in _NOT_IN_WEIGHTS}
-    swin = load_model(source, options, if_bare=stated)
+    return read_spec(source, options)
+
+
+def load_source(model: str, source: str | Path | None, model_kwargs: dict[str, Any], options: Options) -> Any:
+    """The source as it is, as timm's Swin."""
+    with loading(source or model):
+        spec = _read_source(source, options) if source else _swin_of_tag(model, options)
+        if spec.kind == "bare weights":  # these arguments say what the file does not
+            stated = {key: value for key, value in model_kwargs.items() if key in _NOT_IN_WEIGHTS}
+            options = replace(options, model_kwargs=stated)
+        swin = build_model(override(spec, options))
     if not isinstance(swin, SwinTransformer) or not is_swin(swin.state_dict()):
         raise WeightsError(f"{source} is not a Swin, so there is nothing to convert.")
     return swin
@@ -95,6 +93,6 @@ def convert(name: str, swin: Any, model_kwargs: dict[str, Any]) -> tuple[Any, An
     model.load_state_dict(weights)
 
     model.pretrained_cfg = swin.pretrained_cfg | {"architecture": model.pretrained_cfg["architecture"]}
+    spec = replace(read_module(model), license=swin.pretrained_cfg.get("license"))
     size = model.patch_embed.img_size if "img_size" in asked else None
-    complete_config(model, stated_in_config(model), Options(size=size))
-    return model.eval(), teacher.eval()
+    return build_model(override(spec, Options(size=size))), teacher.eval()

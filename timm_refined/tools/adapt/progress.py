@@ -5,7 +5,6 @@ It is kept in torch's cache and not in the model folder, which is meant to be ha
 
 import hashlib
 import io
-import logging
 import random
 import time
 import warnings
@@ -15,6 +14,7 @@ from typing import Any
 import torch
 
 from ..files import write_whole
+from ..notes import note
 
 SAVE_EVERY = 30  # seconds
 
@@ -37,7 +37,7 @@ class Progress:
             self.state = torch.load(self.path, map_location="cpu", weights_only=True)
         except Exception as error:  # zip and pickle share no base class
             raise ValueError(f"{self.path} is damaged; delete it to start again") from error
-        logging.getLogger("timm_refined").warning("continuing from %s", self.path)
+        note("continuing from %s", self.path)
         random.setstate(self.state["random"])
         torch.set_rng_state(self.state["torch"])
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..config import photo_reader
+from ..config import photo_transform
 from ..images import ImageError, open_image
-from ..photos import find_images
+from ..photos.folders import find_images
 
 BATCH_SIZE = 4
 
@@ -57,7 +57,8 @@ def sample_images(folder: str | Path, limit: int) -> list[str]:
 
 def batches(task: str, paths: Sequence[str], model: Any, **augmentation: Any) -> Iterator[Tensor]:
     """Input for a loaded model, on its device, with a progress bar on a terminal."""
-    read = photo_reader(model.pretrained_cfg, **augmentation)
+    prepare = photo_transform(model.pretrained_cfg, **augmentation)
     device = next(model.parameters()).device
     for start in tqdm(range(0, len(paths), BATCH_SIZE), task, unit="batch", leave=False, disable=None):
-        yield torch.stack([read(path) for path in paths[start : start + BATCH_SIZE]]).to(device)
+        images = [open_image(path, "RGBA", "ignored") for path in paths[start : start + BATCH_SIZE]]
+        yield torch.stack([prepare(image) for image in images]).to(device)

@@ -1,42 +1,33 @@
-"""Rebuilding the model of a train.py checkpoint, with the preprocessing that it was validated with."""
+"""The reader for a checkpoint of train.py: its model, and the preprocessing that it was validated with."""
 
 import argparse
 import re
 import shlex
+from dataclasses import replace
 from typing import Any
 
-import timm
-from timm.data import resolve_input_data_config
+from timm.data import resolve_data_config
+from timm.layers import to_2tuple
 from timm.models import parse_model_name
 
-from ...models.limits import check_limits
+from ...models.build import SAVED_ARGS
 from ...models.variants import is_ours
-from ...weights.check import check_fit
-from ...weights.layouts import STEM, Weights, has_timms_layout, head_classes
-from ...weights.read import weights_in
-from ..config import Config, as_notes
+from ...weights.layouts import Weights
+from ...weights.read import AVERAGED, weights_in
+from ..config import Config, check_types
+from ..notes import note
 from .labels import TORCHVISION_FOLDERS, named, names_in_class_map
 from .options import Options
-from .source import ModelSource, creation_args, find_source
+from .source import ModelSource, find_source
+from .spec import ModelSpec, per_channel, spec_of_source
+
+_CONFIG_KEYWORDS = ("pretrained_cfg", "pretrained_cfg_overlay")
 
 
 def is_run(saved: Any) -> bool:
     """Whether train.py saved this. DeiT's trainer saves arguments too, under the same names but with other meanings."""
     args = saved.get("args") if isinstance(saved, dict) and "state_dict" in saved else None
     return isinstance(args, argparse.Namespace) and "model" in args and type(vars(args).get("input_size")) is not int
-
-
-def create_with_weights(create_args: dict[str, Any], weights: Weights, name: str) -> Any:
-    """The model that these arguments build, with the classes and channels of the weights, and filled with them."""
-    if STEM in weights and has_timms_layout(weights):
-        create_args = create_args | {"num_classes": head_classes(weights), "in_chans": weights[STEM].shape[1]}
-    create_args = create_args | {"pretrained": False, "checkpoint_path": None}  # whatever a file says
-    check_limits(create_args)
-    model = timm.create_model(**create_args)
-    if is_ours(create_args["model_name"]):
-        check_fit(weights, model.state_dict(), weights, name)
-    model.load_state_dict(weights)
-    return model
 
 
 def _starting_model(recorded: str, options: Options) -> ModelSource:
@@ -55,7 +46,7 @@ def _starting_model(recorded: str, options: Options) -> ModelSource:
     )
 
 
-def _notes(args: dict[str, Any]) -> list[str]:
+def _notes(args: dict[str, Any]) -> dict[str, Any]:
     if args.get("task") not in (None, "classification", "multilabel"):
         raise ValueError(f"a run with --task {args['task']} is not supported")
     if args.get("naflex_loader"):
@@ -65,7 +56,9 @@ def _notes(args: dict[str, Any]) -> list[str]:
         notes |= {"task": "multilabel", "multilabel_threshold": args.get("multilabel_threshold", 0.5)}
     if not str(args.get("dataset")).lower().startswith("torch/"):  # torchvision's data sets ignore the mode
         notes["input_img_mode"] = args.get("input_img_mode")
-    return as_notes(notes)
+    if args.get("hflip") == 0:  # a later round must not mirror photos either
+        notes["flips"] = "off"
+    return notes
 
 
 def _labels(args: dict[str, Any], num_classes: int) -> Config:
@@ -91,45 +84,80 @@ def _description(run: dict[str, Any], args: dict[str, Any]) -> str:
     return f"{text} {metric} = {float(run['metric']):.4g}, on held-out photos if the run had any, else on its own."
 
 
-def _preprocessing(model: Any, args: dict[str, Any], named_size: tuple[int, ...], options: Options) -> Config:
-    if "task" in args:  # from timm 1.0.32 on, train.py fits the model and its input together
-        return resolve_input_data_config(model, args)
-    # Before that it always cropped the centre, and fed --input-size, or else --img-size, or else the config's size.
-    img_size = None if args.get("input_size") else args.get("img_size")
-    as_it_was = {"model_kwargs": None, "crop_mode": "center", "img_size": img_size}
-    config = resolve_input_data_config(model, args | as_it_was)
-    # Our configs once ignored the size that a model was built for.
-    size_is_stated = args.get("img_size") or args.get("input_size") or options.size
-    was_resized = "img_size" in (args.get("model_kwargs") or {}) and config["input_size"][1:] != named_size[1:]
-    if was_resized and not size_is_stated and is_ours(model.pretrained_cfg["architecture"]):
-        built, default = ("{} {}".format(*size[1:]) for size in (config["input_size"], named_size))
-        raise ValueError(
-            f"it does not say at which size it was trained. Add --size {built}, "
-            f"or --size {default} if the run used timm_refined 0.2 or earlier"
-        )
-    return config
+def _size_flag(args: dict[str, Any]) -> tuple[int, int] | None:
+    if args.get("input_size"):
+        return tuple(args["input_size"][1:])
+    return to_2tuple(args["img_size"]) if args.get("img_size") else None
 
 
-def _model_arguments(args: dict[str, Any]) -> dict[str, Any]:
+def _arguments(args: dict[str, Any], start: ModelSpec) -> dict[str, Any]:
     """What train.py gave `create_model`, as far as that shapes the outputs."""
     flags = {
         "num_classes": args.get("num_classes"),
         "in_chans": args["input_size"][0] if args.get("input_size") else args.get("in_chans"),
         "global_pool": args.get("gp"),
         "bn_eps": args.get("bn_eps"),
-        "pretrained_cfg_overlay": args.get("pretrained_cfg_overlay"),
     }
-    return flags | (args.get("model_kwargs") or {})
+    is_built_for_a_size = start.origin.get("fixed_input_size") or "img_size" in start.arguments.get(SAVED_ARGS, {})
+    if "task" in args and is_built_for_a_size:  # from timm 1.0.32 on, train.py builds such a model for its input
+        flags["img_size"] = _size_flag(args)
+    arguments = flags | (args.get("model_kwargs") or {})
+    check_types(arguments)
+    return {key: value for key, value in arguments.items() if value is not None and key not in _CONFIG_KEYWORDS}
 
 
-def load_run(run: dict[str, Any], name: str, options: Options) -> tuple[Any, Config]:
-    options.refuse("a checkpoint of train.py holds its model's arguments", "model_kwargs")
+def _preprocessing(spec: ModelSpec, args: dict[str, Any]) -> Config:
+    """train.py's flags, and else the config of its model."""
+    channels, *built_for = spec.preprocessing["input_size"]
+    # An older train.py feeds the size in the model's config, and only our configs follow the model's `img_size`.
+    is_fed_its_own = "img_size" in spec.arguments and ("task" in args or is_ours(spec.name))
+    own_size = built_for if is_fed_its_own else spec.origin["input_size"][1:]
+    config = resolve_data_config(pretrained_cfg=spec.origin)
+    config |= {key: args[key] for key in config if args.get(key)}
+    check_types(config)
+    config |= {key: per_channel(config[key], channels) for key in ("mean", "std")}
+    config["input_size"] = (channels, *(_size_flag(args) or own_size))
+    if "task" not in args:  # an older train.py crops the centre, which is all of a photo that `recipe` has squashed
+        config["crop_mode"] = (args.get("pretrained_cfg_overlay") or {}).get("crop_mode", "center")
+    return config
+
+
+def _check_size_is_known(spec: ModelSpec, args: dict[str, Any], options: Options) -> None:
+    """Our configs once ignored the size that a model was built for, and an older train.py fed the config's."""
+    size_is_stated = "task" in args or _size_flag(args) or options.size
+    built, default = ("{} {}".format(*cfg["input_size"][1:]) for cfg in (spec.preprocessing, spec.origin))
+    was_resized = "img_size" in (args.get("model_kwargs") or {}) and built != default
+    if was_resized and not size_is_stated and is_ours(spec.name):
+        raise ValueError(
+            f"it does not say at which size it was trained. Add --size {built}, "
+            f"or --size {default} if the run used timm_refined 0.2 or earlier"
+        )
+
+
+def saved_weights(saved: Any, source: ModelSource) -> Weights:
+    """The moving average if there is one, unless it was kept on the CPU, where train.py does not validate it."""
+    if is_run(saved) and vars(saved["args"]).get("model_ema_force_cpu"):
+        note("taking the trained weights, and not their moving average (EMA), which was never validated")
+        saved = saved["state_dict"]
+    elif isinstance(saved, dict) and any(saved.get(key) for key in AVERAGED):
+        note("taking the moving average (EMA) of the weights, which a short run leaves nearly untrained")
+    return weights_in(saved, source.location)
+
+
+def read_checkpoint(source: ModelSource, run: dict[str, Any], options: Options) -> ModelSpec:
     args = vars(run["args"])
     notes = _notes(args)
-    validated = run["state_dict"] if args.get("model_ema_force_cpu") else run  # an average on the CPU never is
-    script_args = args if "task" in args else None  # from timm 1.0.32 on, a model is built for its input
-    create_args = creation_args(_starting_model(args["model"], options), None, script_args, **_model_arguments(args))
-    model = create_with_weights(create_args, weights_in(validated, name), name)
-    stated = _preprocessing(model, args, tuple(create_args["pretrained_cfg"]["input_size"]), options)
-    stated |= _labels(args, model.num_classes)
-    return model, stated | {"notes": notes, "description": _description(run, args), "run_args": args}
+    changes = {key: (args.get("model_kwargs") or {}).get(key, args.get(key)) for key in _CONFIG_KEYWORDS}
+    start = spec_of_source(_starting_model(args["model"], options), **changes)
+    spec = start.with_arguments(**_arguments(args, start)).with_weights(saved_weights(run, source))
+    _check_size_is_known(spec, args, options)
+    return replace(
+        spec,
+        kind="checkpoint",
+        preprocessing=_preprocessing(spec, args),
+        labels=_labels(args, spec.num_classes),
+        notes=notes,
+        license=None,
+        description=_description(run, args),
+        run_args=args,
+    )

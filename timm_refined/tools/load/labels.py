@@ -1,7 +1,6 @@
 """Class names: those that the user gives, those of a config, and ImageNet's."""
 
 import hashlib
-import logging
 import pickle
 import tarfile
 from collections import Counter, defaultdict
@@ -9,15 +8,17 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from timm.data import ImageNetInfo, create_dataset
+from timm.data import ImageNetInfo, create_dataset, infer_imagenet_subset
 from timm.data.readers.class_map import load_class_map
 from timm.utils import natural_key
 from torch import Tensor
 
 from ..config import Config
+from ..notes import note
 from ..outputs import has_class_names
-from ..photos import class_name
+from ..photos.folders import class_name
 from .options import Options
+from .spec import ModelSpec
 
 TORCHVISION_FOLDERS = ("torch/image_folder", "torch/folder")  # values of train.py's --dataset
 # Digests of the heads of the Swins that our tags convert. A model that has one of them gives ImageNet's classes.
@@ -29,21 +30,17 @@ def imagenet_labels(subset: str = "imagenet-1k") -> Config:
     return {"label_names": info.label_names(), "label_descriptions": info.label_descriptions(as_dict=True)}
 
 
-def is_imagenet_head(weight: Tensor) -> bool:
-    digest = hashlib.sha256(weight.detach().cpu().float().numpy().tobytes())
-    return digest.hexdigest()[:16] in _IMAGENET_HEADS
-
-
-def _stated_labels(stated: Config, num_classes: int) -> Config:
-    """Unless they were written for another head."""
-    names = stated.get("label_names") or []
-    if isinstance(names, dict):  # by index, with gaps
-        by_index = {int(index): name for index, name in names.items()}
-        count = max(max(by_index) + 1, stated.get("num_classes", 0))
-        names = [by_index.get(index, str(index)) for index in range(count)]
-    if not names or len(names) != num_classes:
-        return {}
-    return {"label_names": list(names), "label_descriptions": stated.get("label_descriptions")}
+def inherited_labels(spec: ModelSpec, model: Any) -> Config:
+    """ImageNet's names, for timm's own weights and for the heads that our tags inherit. No config states them."""
+    repository = spec.origin.get("hf_hub_id", "")
+    # Anyone's folder may bear the tag that it was fine-tuned from.
+    is_timms = spec.kind == "name" or (spec.kind == "timm folder" and repository.startswith("timm/"))
+    subset = infer_imagenet_subset(model)
+    if is_timms and spec.origin.get("tag") and subset:
+        return imagenet_labels(subset)
+    head = getattr(model.get_classifier(), "weight", None)
+    digest = hashlib.sha256(head.detach().numpy().tobytes()).hexdigest() if isinstance(head, Tensor) else ""
+    return imagenet_labels() if digest[:16] in _IMAGENET_HEADS else {}
 
 
 def named(names: list[str]) -> Config:
@@ -54,7 +51,7 @@ def named(names: list[str]) -> Config:
     return {"label_names": names, "label_descriptions": None}
 
 
-def _read_class_map(path: Path) -> dict[Any, Any]:
+def read_class_map(path: Path) -> dict[Any, Any]:
     try:
         if path.suffix.lower() != ".txt":
             return load_class_map(str(path))
@@ -84,7 +81,7 @@ def names_in_class_map(index_of: dict[Any, Any], num_classes: int) -> list[str]:
         raise ValueError(f"the class map has {length} entries, but the model has {num_classes} classes")
     if len(names_of) < num_classes:
         message = "the class map names %d of the model's %d classes; the others are numbers"
-        logging.getLogger("timm_refined").warning(message, len(names_of), num_classes)
+        note(message, len(names_of), num_classes)
     return [" + ".join(names_of.get(index, [str(index)])) for index in range(num_classes)]
 
 
@@ -122,13 +119,12 @@ def _from_folders(data_dir: Path, own: Config, run: dict[str, Any]) -> list[str]
     return names
 
 
-def choose_labels(options: Options, stated: Config, num_classes: int) -> Config:
-    """Those that the user gives, or else those that the source states."""
-    own = _stated_labels(stated, num_classes)
+def choose_labels(options: Options, own: Config, num_classes: int, run_args: dict[str, Any]) -> Config:
+    """Those that the user gives, or else the source's `own`."""
     if options.class_map:
-        names = names_in_class_map(_read_class_map(Path(options.class_map)), num_classes)
+        names = names_in_class_map(read_class_map(Path(options.class_map)), num_classes)
     elif options.data_dir:
-        names = _from_folders(Path(options.data_dir), own, stated.get("run_args", {}))
+        names = _from_folders(Path(options.data_dir), own, run_args)
     elif options.labels is not None:
         names = [str(name) for name in options.labels]
     else:

@@ -8,14 +8,9 @@ from typing import Any
 import torch
 
 
-def _floats(values: Any) -> tuple[float, ...]:
-    """From a number, a list, an array or a tensor."""
-    return tuple(torch.as_tensor(values, dtype=torch.float64).flatten().tolist())
-
-
 @dataclass(frozen=True)
 class Options:
-    """The keywords that `export`, `publish` and `adapt` share. Each wins over what the source holds."""
+    """The keywords that the tools share. Each wins over what the source holds."""
 
     base: str | Path | None = None  # the model that a run started from, or that bare weights belong to
     model_kwargs: dict[str, Any] | None = None  # constructor arguments for bare weights
@@ -41,20 +36,14 @@ class Options:
         if self.transparency not in (None, "white", "ignored"):
             raise ValueError(f'the transparency is "white" or "ignored", not {self.transparency!r}')
 
-    def preprocessing(self, channels: int) -> dict[str, Any]:
-        """Those that were given, under the keys of timm's config."""
-        values: dict[str, Any] = {
-            "input_size": (channels, *self.size) if self.size else None,
-            "mean": None if self.mean is None else _floats(self.mean),
-            "std": None if self.std is None else _floats(self.std),
-            "crop_pct": self.crop_pct,
-            "interpolation": self.interpolation,
-        }
-        for key in ("mean", "std"):
-            if channels == 3 and any(value > 1 for value in values[key] or ()):
-                scaled = " ".join(f"{value / 255:.3g}" for value in values[key])
-                raise ValueError(f"--{key} is for pixels from 0 to 1, so divide by 255: --{key} {scaled}")
-        return {key: value for key, value in values.items() if value is not None}
+    @property
+    def names_the_classes(self) -> bool:
+        return any(given is not None for given in (self.labels, self.class_map, self.data_dir))
+
+    def normalisation(self) -> dict[str, list[float]]:
+        """The mean and the std that were given, each as a number, a list, an array or a tensor."""
+        given = {key: values for key, values in (("mean", self.mean), ("std", self.std)) if values is not None}
+        return {key: torch.as_tensor(values, dtype=torch.float64).flatten().tolist() for key, values in given.items()}
 
     def refuse(self, reason: str, *names: str) -> None:
         """For options that a source has no use for."""

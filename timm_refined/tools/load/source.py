@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import timm
 from huggingface_hub import ModelCard, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-from timm.models import PretrainedCfg, get_arch_name, is_model, parse_model_name, resolve_model_input_args
+from timm.models import PretrainedCfg, parse_model_name
 
-from ...models.limits import check_limits
 from ...weights.read import WeightsError, hub_file
 
 _WEIGHTS = (".safetensors", ".pth", ".pt", ".bin", ".tar", ".ckpt")
@@ -82,15 +81,26 @@ def find_source(name: str | Path) -> ModelSource:
 
 
 @contextmanager
-def loading(source: ModelSource) -> Iterator[None]:
-    """A name can lead to the registry, the Hub or anyone's config.json, so any error is one of the input."""
+def loading(model: object) -> Iterator[None]:
+    """Name the model in an error of the input. Any other error passes."""
     try:
         yield
-    except WeightsError:
+    except (ValueError, OSError) as error:
+        if not isinstance(model, str | Path):
+            raise
+        raise ValueError(f"cannot load the model {model}: {error}") from error
+
+
+@contextmanager
+def handing_on(failure: str) -> Iterator[None]:
+    """Around a call that hands on values from a file or a flag unchecked. A wrong one can raise any kind of error."""
+    try:
+        yield
+    except (ValueError, OSError, WeightsError):
         raise
     except Exception as error:
-        cause = error if isinstance(error, ValueError | OSError | RuntimeError) else repr(error)
-        raise ValueError(f"cannot load the model {source.location}: {cause}") from error
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        raise ValueError(f"{failure} ({cause}). --debug shows the traceback") from error
 
 
 def read_json(source: ModelSource, name: str = "config.json") -> dict[str, Any]:
@@ -115,23 +125,3 @@ def license_of(source: ModelSource, config: dict[str, Any]) -> str | None:
         if license := ModelCard(source.file("README.md").read_text(encoding="utf-8-sig")).data.get("license"):
             return license
     return config.get("pretrained_cfg", config).get("license")
-
-
-def creation_args(
-    source: ModelSource, config: dict[str, Any] | None = None, script_args: dict[str, Any] | None = None, **kwargs: Any
-) -> dict[str, Any]:
-    """The arguments of `timm.create_model` for a name, a folder or a repository, whose `config` may have been read."""
-    if source.kind in ("file", "onnx"):
-        raise ValueError(f"{source} is a file, but a timm name, a model folder or hf-hub:USER/NAME is needed here")
-    parse_model_name(str(source))  # it explains a path or a repository that lacks its prefix
-    name = (config or read_json(source)).get("architecture") if source.has_config else source.location
-    if not isinstance(name, str):
-        raise ValueError(f"{source.location} has no config.json that names a timm architecture")
-    if not is_model(name):
-        raise ValueError(
-            f"Unknown model ({get_arch_name(name)}). "
-            "If it is a variant of yours, give the module that registers it as --import MODULE"
-        )
-    create_args = resolve_model_input_args(str(source), script_args, **kwargs)
-    check_limits(create_args)
-    return create_args

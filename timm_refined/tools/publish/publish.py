@@ -12,6 +12,7 @@ from ...models.variants import is_ours
 from ...weights.read import WeightsError
 from ..load import Options, load_model
 from ..load.source import find_source
+from ..photos.record import read_record
 from ..save.card import model_card
 from ..save.folder import check_named, check_output_dir, inherit_from_earlier_model, write_folder
 from .hub import check_card, check_repo, log_in, upload
@@ -57,11 +58,12 @@ def publish(
     if model:
         options["base"] = model
     out = Path(out)
-    check_output_dir(out, overwrite, None if isinstance(checkpoint, nn.Module) else find_source(checkpoint).location)
+    check_output_dir(out, overwrite, checkpoint)
     loaded = load_model(checkpoint, Options(**options))
-    cfg = loaded.pretrained_cfg
+    cfg, record = loaded.pretrained_cfg, read_record(checkpoint)
     check_named(loaded)
-    if not is_ours(cfg["architecture"]):
+    is_a_folder = not isinstance(checkpoint, nn.Module) and find_source(checkpoint).kind == "local-dir"
+    if not is_ours(cfg["architecture"]) and not is_a_folder:  # `fit` writes folders of any timm model
         raise WeightsError(
             f"{cfg['architecture']} is not one of our models. To convert a Swin, use `timm-refined adapt`."
         )
@@ -71,7 +73,7 @@ def publish(
         cfg["license"] = license.lower()
     if repo is None:
         inherit_from_earlier_model(loaded, out)
-        write_folder(loaded, out, model_card(loaded, out))
+        write_folder(loaded, out, model_card(loaded, out), record)
         return None
 
     api = log_in(repo)  # whatever would stop the upload is found before anything is written
@@ -81,5 +83,5 @@ def publish(
     inherit_from_earlier_model(loaded, out)
     card = model_card(loaded, out, repo)
     check_card(api, repo, card)
-    write_folder(loaded, out, card)
+    write_folder(loaded, out, card, record)
     return upload(api, out, repo, private)

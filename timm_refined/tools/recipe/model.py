@@ -1,26 +1,26 @@
-"""The model of a run under train.py's keys: its registered name, its arguments and its preprocessing."""
+"""The model of a run: its spec, and that under train.py's keys."""
 
+from dataclasses import replace
 from typing import Any
 
 import timm
-from timm.data import resolve_input_data_config
+import torch
 from timm.layers import to_2tuple
-from timm.models import PretrainedCfg, get_model_input_config
 
-from ...models.limits import check_limits
-from ...models.variants import is_ours, variant_of
+from ...models.build import GEOMETRY, NEW_HEAD, SAVED_ARGS, default_geometry
+from ...models.variants import VARIANTS, is_ours
 from ...weights.read import weights_file
-from ..config import PREPROCESSING, Config, check_preprocessing, notes_of
-from ..load import Options
-from ..load.complete import complete_config
-from ..load.model import read_model
-from ..load.source import ModelSource, creation_args
-from ..save.folder import model_arguments
+from ..config import PREPROCESSING, check_takes_photos
+from ..load import Options, loading, override, read_spec
+from ..load.override import seeing_whole_photos, starting_point
+from ..load.source import find_source, handing_on
+from ..load.spec import ModelSpec
+from ..shell import module_of
+from .choices import Choices, Kind
 
 # Constructor arguments that train.py passes itself, with its keys for them.
 _HAS_A_KEY = {
     "global_pool": "gp",
-    "in_chans": "in_chans",
     "drop_rate": "drop",
     "drop_path_rate": "drop_path",
     "drop_block_rate": "drop_block",
@@ -29,84 +29,95 @@ _HAS_A_KEY = {
 }
 
 
-def _starting_point(source: ModelSource, recipe: Config) -> tuple[str, dict[str, Any], Config]:
-    """The name, the arguments and the config. A folder or a checkpoint has its own, and a name takes the recipe's."""
-    if source.kind == "name":
-        cfg = creation_args(source)["pretrained_cfg"]
-        arguments = recipe.get("model_kwargs", {}) | variant_of(source.location).arguments
-        arguments.pop("num_classes", None)
-        if "img_size" in recipe:
-            cfg["input_size"] = (3, *to_2tuple(recipe["img_size"]))
-        return source.location, arguments, cfg | {key: recipe[key] for key in PREPROCESSING if key in recipe}
-    if source.has_config:
-        model: Any = timm.create_model(**creation_args(source), device="meta")
-    else:
-        try:
-            model, stated = read_model(source, Options(), {})
-        except ValueError as error:
-            raise ValueError(f"{error}. Give that to `timm-refined publish`, and its folder to recipe") from error
-        complete_config(model, stated, Options())
-    return model.pretrained_cfg["architecture"], model_arguments(model), model.pretrained_cfg
+def _read(source: str) -> ModelSpec:
+    try:
+        return read_spec(source, Options())
+    except ValueError as error:
+        if find_source(source).kind != "file":
+            raise
+        raise ValueError(f"{error}. Give that to `timm-refined publish`, and its folder to recipe") from error
 
 
-def _size(
-    size: tuple[int, int] | None, given: dict[str, Any], own: dict[str, Any], cfg: Config, is_name: bool
-) -> tuple[int, int]:
-    """The user's, or else the model's own. A folder or a checkpoint may be fed another than it was built for."""
-    if size and "img_size" in given and to_2tuple(given["img_size"]) != size:
-        raise ValueError("--size and the img_size of --model-kwargs differ; give only one")
-    built_for = own.get("img_size") if is_name else None
-    return to_2tuple(size or given.get("img_size") or built_for or cfg["input_size"][1:])
+def _with_recipe(spec: ModelSpec, recipe: dict[str, Any]) -> ModelSpec:
+    """A name takes the recipe's arguments and preprocessing. A variant's own arguments win over them."""
+    preprocessing = spec.preprocessing | {key: recipe[key] for key in PREPROCESSING if key in recipe}
+    if "img_size" in recipe:
+        preprocessing["input_size"] = (preprocessing["input_size"][0], *to_2tuple(recipe["img_size"]))
+    spec = replace(spec, preprocessing=preprocessing)
+    arguments = recipe.get("model_kwargs", {}) | spec.arguments
+    if spec.follows_size and preprocessing["input_size"][1:] != tuple(spec.origin["input_size"][1:]):
+        arguments.setdefault("img_size", preprocessing["input_size"][1:])
+    return spec.with_arguments(**arguments)
 
 
-def _weights_path(source: ModelSource, name: str, arguments: dict[str, Any]) -> str:
-    """The file that a run starts from. It is loaded as train.py will load it, so that a misfit shows now."""
-    path = str(weights_file(source.weights_cfg).absolute())
-    timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": path, "num_classes": -1}, **arguments)
-    return path
+def _weights(source: str, saved: ModelSpec, spec: ModelSpec) -> tuple[str | None, dict[str, Any]]:
+    """The file that a run starts from, unless timm knows it by name, and the arguments that loading it needs."""
+    if spec.kind == "name":
+        if not spec.weights_cfg.has_weights:
+            raise ValueError("it has no pretrained weights. Train it with the recipe scratch")
+        return None, {}
+    path = weights_file(find_source(source).weights_cfg).as_posix()
+    geometry = {key: saved.arguments[key] for key in GEOMETRY if key in saved.arguments}
+    is_resized = any(spec.arguments[key] != value for key, value in geometry.items())
+    return path, {SAVED_ARGS: geometry} if is_resized and is_ours(spec.name) else {}
 
 
-def _input_settings(data: Config) -> dict[str, Any]:
-    channels, height, width = data["input_size"]
+def _try_out(spec: ModelSpec, arguments: dict[str, Any], weights: str | None) -> None:
+    """Build the model as train.py will, and pass it a batch without data, so that a misfit shows now."""
+    channels, height, width = spec.preprocessing["input_size"]
+    start = {"pretrained": True, "pretrained_cfg_overlay": {"file": weights, "num_classes": NEW_HEAD}}
+    with handing_on(f"train.py could not build {spec.name}"):
+        model = timm.create_model(spec.name, in_chans=channels, **arguments, **start if weights else {"device": "meta"})
+    with handing_on(f"{spec.name} cannot take {height}x{width} px; give another --size"), torch.no_grad():
+        model.to("meta").eval()(torch.empty(2, channels, height, width, device="meta"))
+
+
+def _input_settings(spec: ModelSpec) -> dict[str, Any]:
+    channels, height, width = spec.preprocessing["input_size"]
+    crop_mode = spec.preprocessing["crop_mode"]
     return {
         "in_chans": channels,
         "img_size": height if height == width else None,  # which a flag can still change, unlike input_size
-        "input_size": None if height == width else data["input_size"],
-        "input_img_mode": notes_of(data).get("input_img_mode"),
-        **{key: data[key] for key in ("mean", "std", "crop_pct", "interpolation")},
-        "crop_mode": None if data["crop_mode"] == "center" else data["crop_mode"],
+        "input_size": None if height == width else (channels, height, width),
+        "input_img_mode": spec.notes.get("input_img_mode"),
+        **{key: spec.preprocessing[key] for key in ("mean", "std", "crop_pct", "interpolation")},
+        # train.py has no key for the crop mode. From timm 1.0.32 on it takes the one in its model's config.
+        "pretrained_cfg_overlay": None if crop_mode == "center" else {"crop_mode": crop_mode},
     }
 
 
-def model_settings(
-    source: ModelSource, recipe: Config, given: dict[str, Any], size: tuple[int, int] | None
-) -> tuple[dict[str, Any], Config]:
-    """The settings, and the config of the model's input. `given` and `size` win over what the model brings."""
-    if "num_classes" in given:
-        raise ValueError("the photos decide num_classes, so leave it out of --model-kwargs")
-    name, own, cfg = _starting_point(source, recipe)
-    arguments = own | given
-    size = _size(size, given, own, cfg, source.kind == "name")
-    takes_a_size = is_ours(name) or "img_size" in arguments or cfg.get("fixed_input_size")
-    if takes_a_size and size != tuple(cfg["input_size"][1:]):
-        arguments["img_size"] = size
-    check_limits(arguments)
-    model = timm.create_model(name, device="meta", **arguments)
-    arguments |= model_arguments(model)
+def choose_model(kind: Kind, recipe: dict[str, Any], choices: Choices) -> tuple[ModelSpec, dict[str, Any]]:
+    """The model as the user's choices make it, and train.py's settings for it."""
+    source = choices.model or recipe["model"]
+    with loading(source):
+        saved = _read(source)
+        spec = starting_point(saved)
+        if is_ours(spec.name) or "img_size" in spec.arguments:  # its windows are made for the size of the run
+            spec = replace(spec, follows_size=True)
+        if spec.kind == "name":
+            spec = _with_recipe(spec, recipe)
+        if kind.is_for_own_photos and choices.data_dir:  # only a copy in the input's shape shows train.py all of them
+            spec = seeing_whole_photos(spec)
+        spec = override(spec, Options(size=choices.size, model_kwargs=choices.model_kwargs))
+        if kind.is_for_own_photos:
+            check_takes_photos(spec.preprocessing)
+        weights, for_loading = _weights(source, saved, spec) if recipe.get("pretrained") else (None, {})
+        # A variant's defaults are written out, since its module may come to set others.
+        arguments = (default_geometry(spec.name) if spec.name in VARIANTS else {}) | spec.arguments
+        for key in ("num_classes", "in_chans", SAVED_ARGS):
+            arguments.pop(key, None)
+        if "img_size" in arguments:
+            arguments["img_size"] = to_2tuple(arguments["img_size"])
+        arguments |= for_loading
+        _try_out(spec, arguments, weights)
 
-    channels = get_model_input_config(model)["input_size"][0]
-    data = resolve_input_data_config(model, {"input_size": (channels, *size)}, cfg)
-    check_preprocessing(data)
-    if channels == cfg["input_size"][0]:  # or the colour mode does not hold
-        data["notes"] = cfg.get("notes")
-
-    settings: dict[str, Any] = {"device_modules": ["timm_refined"], "model": name}
-    if variant_of(name).module not in ("timm_refined", "__main__"):
-        settings["device_modules"].append(variant_of(name).module)
-    if recipe.get("pretrained") and source.kind != "name":
-        settings["pretrained_path"] = _weights_path(source, name, arguments)
-    elif recipe.get("pretrained") and not PretrainedCfg(**cfg).has_weights:
-        raise ValueError("it has no pretrained weights. Train it with the recipe scratch")
-    settings |= {key: arguments.pop(argument) for argument, key in _HAS_A_KEY.items() if argument in arguments}
-    settings["model_kwargs"] = {key: value for key, value in arguments.items() if value is not None}
-    return settings | _input_settings(data), data
+    settings = {
+        "device_modules": ["timm_refined", *filter(None, [module_of(spec.name)])],
+        "model": source if spec.kind == "name" else spec.name,
+        "pretrained_path": weights,
+        **{key: arguments.pop(argument) for argument, key in _HAS_A_KEY.items() if argument in arguments},
+        "model_kwargs": {key: value for key, value in arguments.items() if value is not None},
+    }
+    if choices.no_flips or spec.notes.get("flips") == "off":
+        settings["hflip"] = 0.0
+    return spec, settings | _input_settings(spec)

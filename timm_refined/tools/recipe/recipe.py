@@ -1,116 +1,96 @@
 """A recipe with the model and the classes written out. train.py stores them in each checkpoint of the run."""
 
-import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ...recipes import recipes
-from ..config import check_takes_photos
-from ..files import write_whole
-from ..load.source import find_source, loading
-from .data import Data, as_it_is, mended
-from .mend import note
-from .model import model_settings
-from .schedule import UPDATES, crops, schedule
-from .text import as_text, check_replaceable, train_command
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What the user asks of a run. With none of them, a recipe stays as it is."""
-
-    model: str | None = None
-    model_kwargs: dict[str, Any] | None = None
-    data_dir: Path | None = None
-    prepare: Path | None = None
-    size: list[int] | None = None
-    epochs: int | None = None
-    no_flips: bool = False
+from ..config import as_notes, check_takes_photos
+from ..files import check_no_checkpoints, write_whole
+from ..load.spec import ModelSpec
+from ..photos.checks import inherited_record
+from ..photos.folders import read_splits
+from ..photos.lock import lock_path, write_lock
+from ..photos.record import Record, write_record
+from .choices import IMAGENET, KINDS, Choices, Kind
+from .copy import write_copy
+from .data import Data, as_it_is, listed_classes, prepared
+from .hold_out import choose_photos
+from .model import choose_model
+from .schedule import crops, schedule
+from .summary import summary, train_command
+from .text import as_text, check_replaceable
 
 
 def _output_settings(out: Path) -> dict[str, Any]:
-    """train.py would write over the checkpoints of an earlier run in the same folder."""
-    folder = out.parent / "output" / out.stem
-    if any(folder.glob("*.pth.tar")):
-        raise ValueError(f"{folder} holds the checkpoints of an earlier run; give --out another name")
-    return {"output": str(folder.parent.absolute()), "experiment": folder.name}
+    """A fixed folder, in which a stopped run finds its checkpoint."""
+    check_no_checkpoints(out.parent / "output" / out.stem, "give --out another name")
+    return {"output": (out.parent / "output").as_posix(), "experiment": out.stem}
 
 
-def _find_data(name: str, recipe: dict[str, Any], data_dir: Path, prepare: Path | None, out: Path | None) -> Data:
-    if name in UPDATES or prepare:
-        beside_out = out.with_name(f"{out.stem}-photos") if out else None
-        data = mended(data_dir, prepare or beside_out, always_copy=bool(prepare))
-    else:
-        data = as_it_is(data_dir)
-    if "class_map" in recipe and data.settings()["num_classes"] != recipe["num_classes"]:
-        raise ValueError(f"{name} is for {recipe['num_classes']} classes; give a folder of just those")
-    if name not in UPDATES and data.counts[0] < recipe["batch_size"]:
-        note("the photos do not fill a batch of %d. For your own, use scratch or finetune", recipe["batch_size"])
-    return data
+def _find_data(
+    kind: Kind, recipe: dict[str, Any], spec: ModelSpec, choices: Choices, out: Path | None
+) -> tuple[Data | None, Record]:
+    """The photos, and the record that the run inherits."""
+    if not choices.data_dir:
+        return None, Record()
+    cfg = spec.preprocessing | {"notes": as_notes(spec.notes | {"transparency": "ignored"})}
+    check_takes_photos(cfg)
+    splits = read_splits(choices.data_dir)
+    if not kind.is_for_own_photos and not choices.prepare:
+        return as_it_is(splits, listed_classes(choices.class_map) if choices.class_map else None), Record()
+    start = choices.model if recipe.get("pretrained") else None
+    record = inherited_record(start, spec.labels, list(splits.train.classes)) if start else Record()
+    photos = choose_photos(splits, record, cfg)
+    return prepared(splits, photos, cfg | {"scale": recipe.get("scale")}, choices.prepare, out), record
 
 
-def _summary(run: dict[str, Any], data: Data | None, command: str, out: Path | None) -> list[str]:
-    height, width = run["input_size"][1:] if run["input_size"] else (run["img_size"], run["img_size"])
-    start = "from scratch" if not run.get("pretrained") else f"from {run.get('pretrained_path', 'pretrained weights')}"
-    flips = "on; --no-flips is for classes that mirror each other" if run.get("hflip", True) else "off"
-    lines = [f"model: {run['model']}, {start}, at {height}x{width} px"]
-    if data:
-        lines.append(
-            "photos: {:,} to train on and {:,} to score, in {:,} classes".format(*data.counts, run["num_classes"])
-        )
-    lines.append(f"length: {run['epochs']} epochs with {run['warmup_epochs']} of warm-up, batch {run['batch_size']}")
-    smallest_crop = run.get("scale", [0.08])[0]
-    lines.append(f"crops: {smallest_crop:.0%} of a photo or more" if smallest_crop < 1 else "crops: off")
-    lines += [f"flips: {flips}", f"train: {command}"]
-    if data and out and "experiment" in run:
-        best = out.parent / "output" / out.stem / "model_best.pth.tar"
-        imports = shlex.split(command)[2:4] if len(run["device_modules"]) > 1 else []
-        words = ["timm-refined", "evaluate", str(data.folder / data.splits[1]), "--model", str(best), *imports]
-        lines.append(f"then: {shlex.join(words)}")
-    return lines
+def _class_settings(name: str, recipe: dict[str, Any], classes: list[str]) -> dict[str, Any]:
+    if "class_map" in recipe and len(classes) != recipe["num_classes"]:
+        raise ValueError(f"{name} is for {recipe['num_classes']} classes; name just those with --class-map FILE")
+    return {"num_classes": len(classes), "class_map": {name: index for index, name in enumerate(classes)}}
 
 
-def _complete_run(name: str, out: Path | None, choices: Choices) -> tuple[str, Data | None, list[str]]:
-    recipe = yaml.safe_load(recipes()[name])
-    is_for_own_photos = name in UPDATES
-    source = find_source(choices.model or recipe["model"])
-    size = (choices.size[0], choices.size[1]) if choices.size else None
-    with loading(source):
-        settings, input_cfg = model_settings(source, recipe, choices.model_kwargs or {}, size)
-    if is_for_own_photos or choices.data_dir:
-        check_takes_photos(input_cfg)
-    if is_for_own_photos and out:
-        settings |= _output_settings(out)
-    data = _find_data(name, recipe, choices.data_dir, choices.prepare, out) if choices.data_dir else None
-    settings |= schedule(name, recipe, data.counts[0] if data else None, choices.epochs)
-    settings |= crops(name, recipe | settings, *input_cfg["input_size"][1:])
-    if choices.no_flips:
-        settings["hflip"] = 0.0
-    if data:
-        settings |= data.settings()
-
-    command = train_command(str(out or "THIS_FILE"), settings["device_modules"])
-    if not data:
-        command += " --data-dir PHOTOS" if "num_classes" in recipe else " --data-dir PHOTOS --num-classes N"
-    return as_text(name, recipes()[name], settings, command), data, _summary(recipe | settings, data, command, out)
+def _write_photos(data: Data, record: Record, out: Path | None) -> None:
+    """The copy, and for a run with a folder of its own the record and the lock."""
+    if data.copy:
+        record |= write_copy(data.copy)  # a copy that was scaled has other pixels than its original
+    if data.photos and out:
+        record |= {photo.digest for photo in data.photos.training}
+        write_record(out.parent / "output" / out.stem, record)
+        write_lock(lock_path(out, out.stem), [data.splits.root, *([data.copy.folder] if data.copy else [])], record)
 
 
 def write_recipe(name: str, out: Path | None, choices: Choices) -> tuple[str, list[str]]:
     """Write the YAML of a recipe to `out`, and any copy of the photos. Returns it, and what was chosen in words."""
-    if choices.prepare and not choices.data_dir:
-        raise ValueError("--prepare needs --data-dir")
-    text, data = recipes()[name], None
-    summary: list[str] = []
-    if choices != Choices():
-        is_a_file = out and (out.is_file() or not out.exists())  # and no pipe or device, beside which nothing goes
-        text, data, summary = _complete_run(name, out if is_a_file else None, choices)
+    recipe, kind = yaml.safe_load(recipes()[name]), KINDS.get(name, IMAGENET)
+    file = out if out and (out.is_file() or not out.exists()) else None  # nothing goes beside a pipe or a device
+    if choices == Choices() and not (file and kind is IMAGENET):
+        if out:
+            check_replaceable(out, recipes()[name])
+            write_whole(out, recipes()[name].encode())
+        return recipes()[name], []
+    if choices.class_map and (kind.is_for_own_photos or choices.prepare):
+        raise ValueError("--class-map is for a benchmark's data set as it is. Here the folders name the classes")
+    output = _output_settings(file) if file else {}
+
+    spec, settings = choose_model(kind, recipe, choices)
+    data, record = _find_data(kind, recipe, spec, choices, file)
+    if data:
+        settings |= data.folder_settings() | _class_settings(name, recipe, data.classes)
+    elif choices.class_map:
+        settings |= _class_settings(name, recipe, listed_classes(choices.class_map))
+    settings |= schedule(kind, recipe, data.counts[0] if data else None, choices.epochs)
+    settings |= crops(recipe, *spec.preprocessing["input_size"][1:]) | output
+
+    run = {key: value for key, value in (recipe | settings).items() if value is not None}
+    command = train_command(kind, run, file)
+    text = as_text(name, recipes()[name], settings, command)
     if out:
         check_replaceable(out, text)
     if data:
-        data.write()
+        _write_photos(data, record, file)
     if out:
         write_whole(out, text.encode())
-    return text, summary
+    return text, summary(run, data, command)

@@ -1,13 +1,16 @@
-"""The batch, the length and the crops of a run, fitted to the photos."""
+"""The batch, the length, the trained blocks and the crops of a run, fitted to the photos."""
 
 import math
 from typing import Any
 
-# For the recipes that train on a user's own photos: the fewest and the most updates that a run gets by default.
-UPDATES = {"scratch": (1000, 20_000), "finetune": (60, 10_000)}
+from ..notes import note
+from .choices import Kind
+
 MIN_BATCH = 16
 MAX_VALIDATIONS = 10
-MAX_EPOCHS_WITHOUT_CROPS = 20  # of scratch. A longer run would learn its photos by heart.
+# A run of up to so many updates is validated only at its end. It has few photos to be scored on, so an early epoch
+# may score best by luck, and choosing among epochs would flatter the score.
+SHORT_RUN = 1200
 TIMMS_RATIO = (3 / 4, 4 / 3)  # the range of a crop's width over its height
 
 
@@ -16,27 +19,28 @@ def _batch_size(largest: int, photos: int) -> int:
     return min(largest, max(MIN_BATCH, photos // 8), photos)
 
 
-def schedule(name: str, recipe: dict[str, Any], photos: int | None, epochs: int | None) -> dict[str, Any]:
+def schedule(kind: Kind, recipe: dict[str, Any], photos: int | None, epochs: int | None) -> dict[str, Any]:
     """The settings that replace the recipe's, for so many training `photos` and for the user's `epochs`."""
-    settings = {}
-    if photos and name in UPDATES:
+    settings: dict[str, Any] = {}
+    if photos and kind.updates:
         settings["batch_size"] = _batch_size(recipe["batch_size"], photos)
         updates_an_epoch = photos // settings["batch_size"]
-        fewest, most = (math.ceil(updates / updates_an_epoch) for updates in UPDATES[name])
+        fewest, most = (math.ceil(updates / updates_an_epoch) for updates in kind.updates)
         epochs = epochs or min(max(recipe["epochs"], fewest), most)
+        is_short = epochs * updates_an_epoch <= SHORT_RUN
+        settings["val_interval"] = epochs if is_short else math.ceil(epochs / MAX_VALIDATIONS)
+    elif photos and photos < recipe["batch_size"]:
+        note("the photos do not fill a batch of %d. For your own, use scratch or finetune", recipe["batch_size"])
+    if photos and kind.trains_all_from and photos >= kind.trains_all_from:
+        settings |= {"layer_decay": None, "layer_decay_no_opt_scale": None}
     if epochs:
         warm_up = max(1, round(epochs * recipe["warmup_epochs"] / recipe["epochs"]))
         settings |= {"epochs": epochs, "warmup_epochs": min(warm_up, epochs - 1)}
-    if epochs and name in UPDATES:
-        settings["val_interval"] = math.ceil(epochs / MAX_VALIDATIONS)
     return settings
 
 
-def crops(name: str, run: dict[str, Any], height: int, width: int) -> dict[str, Any]:
-    """timm cuts crops that are about square whatever the input's shape, and would stretch them to it."""
-    settings: dict[str, Any] = {}
-    if name == "scratch" and run["epochs"] > MAX_EPOCHS_WITHOUT_CROPS:
-        settings = {"scale": (0.6, 1.0), "ratio": TIMMS_RATIO}
-    if height != width:
-        settings["ratio"] = [ratio * width / height for ratio in (run | settings).get("ratio", TIMMS_RATIO)]
-    return settings
+def crops(recipe: dict[str, Any], height: int, width: int) -> dict[str, Any]:
+    """timm's usual crops are about square whatever the input's shape, and would be stretched to it."""
+    if height == width or "train_crop_mode" in recipe:
+        return {}
+    return {"ratio": [ratio * width / height for ratio in recipe.get("ratio", TIMMS_RATIO)]}

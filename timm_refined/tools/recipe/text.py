@@ -1,30 +1,13 @@
-"""The YAML of a complete run, and the command that starts it."""
+"""The YAML of a complete run."""
 
 import hashlib
 import json
-import shlex
-import sys
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from ..device import choose_device
-
 _CHECKSUM = "# recipe replaces this file only while it is unedited, which this checksum shows: "
-
-
-def train_command(config: str, modules: list[str]) -> str:
-    """For this machine's device. train.py would not find a variant's module outside Python's path."""
-    words = ["python"]
-    if len(modules) > 1:
-        module = sys.modules.get(modules[-1])
-        is_one_file = module and module.__file__ and not module.__package__
-        words = ["timm-refined", "run", "--import", str(module.__file__) if module and is_one_file else modules[-1]]
-    device = choose_device(None).type
-    words += ["timm-scripts/train.py", "-c", config]
-    words += ["--amp"] if device == "cuda" else ["--device", device]
-    return shlex.join(words)
 
 
 def _with_checksum(body: bytes) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any
 from huggingface_hub import ModelCardData
 
 from ... import __version__
-from ...models.variants import VARIANTS
+from ...models.variants import VARIANTS, is_ours
 from ...weights.parts import parts_in
 from ..config import Config, image_mode, transparency
 from ..outputs import activation, class_names, usage
@@ -24,14 +24,21 @@ def _block(values: dict[Any, Any]) -> str:
 
 
 def _whose_architecture(model: Any) -> str:
-    if model.pretrained_cfg["architecture"] in VARIANTS:
-        return "The architecture is this model's author's own variant of one in timm_refined."
-    if "local_conv" in parts_in(model.state_dict()):
-        return "The architecture is timm_refined's reading of its paper, with a convolution that the paper lacks."
-    return "The architecture is timm_refined's reading of its paper."
+    name = model.pretrained_cfg["architecture"]
+    if not is_ours(name):
+        return "The architecture is timm's own."
+    if name in VARIANTS:
+        whose = "this model's author's own variant of one in timm_refined"
+    elif "local_conv" in parts_in(model.state_dict()):
+        whose = "timm_refined's reading of its paper, with a convolution that the paper lacks"
+    else:
+        whose = "timm_refined's reading of its paper"
+    return f"The architecture is {whose}. The weights are not those of the paper's authors."
 
 
 def _imports(architecture: str) -> str:
+    if not is_ours(architecture):
+        return ""
     if architecture not in VARIANTS:
         return "import timm_refined"
     module = VARIANTS[architecture].module
@@ -41,9 +48,15 @@ def _imports(architecture: str) -> str:
 
 
 def _photo_lines(cfg: Config) -> list[str]:
-    lines = ['photo = ImageOps.exif_transpose(Image.open("photo.jpg"))']
+    lines = [
+        'with open("photo.jpg", "rb") as file:  # given a path, Pillow scrambles some TIFFs that it has to turn',
+        '    photo = Image.open(file).convert("RGBA")',
+        "photo.getexif()  # reads the orientation, and keeps it",
+        "photo.info.clear()  # or Pillow writes the EXIF data again, and fails on odd tags",
+        "photo = ImageOps.exif_transpose(photo)",
+    ]
     if transparency(cfg) == "white":
-        lines.append('photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))')
+        lines.append('photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo)')
     return lines
 
 
@@ -73,6 +86,17 @@ def _output_lines(cfg: Config) -> list[str]:
     ]
 
 
+def _requirements(architecture: str) -> str:
+    if not is_ours(architecture):
+        return ""
+    text = f"timm knows this architecture through the `timm_refined` plugin, version {__version__} or later.\n"
+    text += "Install that from its source: it is not on PyPI, where a package of that name would be someone else's.\n"
+    text += "Import it before you use transformers too, which otherwise wrongly advises upgrading timm.\n"
+    if architecture in VARIANTS:
+        text += "You also need the code that registers this variant, from the author of this model.\n"
+    return text
+
+
 def _examples(cfg: Config, prefix: str, location: str) -> str:
     imports = _imports(cfg["architecture"])
     with_timm = [
@@ -87,15 +111,12 @@ def _examples(cfg: Config, prefix: str, location: str) -> str:
         "    output = model(image[None])[0]",
         *_output_lines(cfg),
     ]
-    text = f"timm knows this architecture through the `timm_refined` plugin, version {__version__} or later.\n"
-    text += "Install that from its source: it is not on PyPI, where a package of that name would be someone else's.\n"
-    if cfg["architecture"] in VARIANTS:
-        text += "You also need the code that registers this variant, from the author of this model.\n"
+    text = _requirements(cfg["architecture"])
     text += "\n".join(["", "```python", *with_timm, "```", ""])
     if activation(cfg) != "none" and image_mode(cfg) == "RGB":  # the pipeline turns every photo to RGB
         photo = "\n".join(_photo_lines(cfg))
         text += f"""
-With transformers, import the plugin first too. Without it, transformers wrongly advises upgrading timm.
+With transformers:
 
 ```python
 {imports}
@@ -103,7 +124,7 @@ from PIL import Image, ImageOps
 from transformers import pipeline
 
 {photo}
-print(pipeline("image-classification", model={location!r})(photo))
+print(pipeline("image-classification", model={location!r})(photo.convert("RGB")))
 ```
 """
     return text
@@ -127,7 +148,7 @@ def model_card(model: Any, out: Path, repo: str | None = None) -> str:
 # {cfg["architecture"]}
 
 This model has {sum(parameter.numel() for parameter in model.parameters()):,} parameters and {len(names):,} classes.
-{_whose_architecture(model)} The weights are not those of the paper's authors.
+{_whose_architecture(model)}
 
 ## Use
 
@@ -135,8 +156,8 @@ This model has {sum(parameter.numel() for parameter in model.parameters()):,} pa
 ## Preprocessing and outputs
 
 Convert a photo to Pillow's `image_mode`, with any `transparency` laid over white or ignored. Scale it to `input_size`
-divided by `crop_pct`, and crop it to `input_size`. Divide its pixels by 255, subtract `mean` and divide by `std`.
-The `activation` turns the outputs into probabilities.
+divided by `crop_pct`, and crop it to `input_size`. A `crop_mode` of `squash` stretches it to that shape.
+Divide its pixels by 255, subtract `mean` and divide by `std`. The `activation` turns the outputs into probabilities.
 
 {_block(usage(cfg))}"""
     if cfg.get("description"):

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import os
 import shutil
 from contextlib import suppress
@@ -20,11 +19,13 @@ from ...models.variants import VARIANTS
 from ...weights.calibrate import smooth_noise
 from ...weights.read import WeightsError
 from ..files import check_writable, staging
-from ..load.source import UNFINISHED, ModelSource, license_of, read_json
-from ..outputs import activation, class_names, has_class_names
+from ..load.source import UNFINISHED, ModelSource, find_source, license_of, read_json
+from ..notes import note
+from ..outputs import PROBLEM_TYPES, activation, class_names, has_class_names
+from ..photos.record import RECORD, UNKNOWN, Record, write_record
 
 CARD, CONFIG, WEIGHTS, ADAPTER = "README.md", "config.json", "model.safetensors", "adapter.safetensors"
-MODEL_FILES = (CARD, CONFIG, WEIGHTS, ADAPTER)
+MODEL_FILES = (CARD, CONFIG, WEIGHTS, ADAPTER)  # all that is uploaded
 
 
 def model_arguments(model: Any) -> dict[str, Any]:
@@ -50,9 +51,10 @@ def _earlier_config(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def check_output_dir(out: Path, overwrite: bool, source: str | Path | None = None) -> None:
-    """Refuse `out` before any work is done for it."""
+def check_output_dir(out: Path, overwrite: bool, model: object = None) -> None:
+    """Refuse `out` before any work is done for it. `model` is what the new one will be made from."""
     check_writable(out)
+    source = find_source(model).location if isinstance(model, str | Path) else None
     if source and Path(source).exists():
         read = {path.resolve() for path in (Path(source), Path(source, WEIGHTS))}
         if read & {out.resolve(), (out / WEIGHTS).resolve()}:
@@ -76,7 +78,7 @@ def inherit_from_earlier_model(model: Any, folder: Path, name: str | None = None
     if license and not cfg.get("license"):
         cfg["license"] = license
         message = "keeping the licence of %s, %s; --license sets another"
-        logging.getLogger("timm_refined").warning(message, name, license)
+        note(message, name, license)
 
 
 def _write_config(model: Any, folder: Path) -> None:
@@ -90,7 +92,7 @@ def _write_config(model: Any, folder: Path) -> None:
     if "label_names" not in config and infer_imagenet_subset(model):  # or other tools would take them for ImageNet's
         config["label_names"] = class_names(cfg)
     if model.num_classes and activation(cfg) != "softmax":  # for the pipeline of transformers
-        config["problem_type"] = "multi_label_classification" if activation(cfg) == "sigmoid" else "regression"
+        config["problem_type"] = PROBLEM_TYPES[activation(cfg)]
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
@@ -115,7 +117,7 @@ def _keep_earlier_card(out: Path, card: str) -> None:
         names = (f"README.old{number or ''}.md" for number in itertools.count())
         kept = next(out / name for name in names if not (out / name).exists())
         (out / CARD).rename(kept)
-        logging.getLogger("timm_refined").warning("the earlier card is kept as %s", kept)
+        note("the earlier card is kept as %s", kept)
 
 
 def _mark_unfinished(model: Any, staged: Path, out: Path) -> None:
@@ -129,7 +131,7 @@ def _mark_unfinished(model: Any, staged: Path, out: Path) -> None:
     os.replace(staged / UNFINISHED, out / CONFIG)
 
 
-def write_folder(model: Any, out: Path, card: str, adapter: bytes | None = None) -> None:
+def write_folder(model: Any, out: Path, card: str, record: Record, adapter: bytes | None = None) -> None:
     """Write a loaded model into `out`, which is never replaced itself: it may be a mount point, or hold other files."""
     with staging(out) as new:
         save_for_hf(model.to(memory_format=torch.contiguous_format), str(new), safe_serialization=True)
@@ -139,10 +141,13 @@ def write_folder(model: Any, out: Path, card: str, adapter: bytes | None = None)
         (new / CARD).write_bytes(card.encode())
         if adapter:
             (new / ADAPTER).write_bytes(adapter)
+        if record != {UNKNOWN}:
+            write_record(new, record)
         _mark_unfinished(model, new, out)
         _keep_earlier_card(out, card)
-        (out / ADAPTER).unlink(missing_ok=True)
-        for name in MODEL_FILES:
-            if name != CONFIG and (new / name).exists():
+        for name in (CARD, WEIGHTS, ADAPTER, RECORD):
+            if (new / name).exists():
                 os.replace(new / name, out / name)
+            else:  # the earlier model's
+                (out / name).unlink(missing_ok=True)
         os.replace(new / CONFIG, out / CONFIG)

@@ -6,12 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 
 class Outcome(NamedTuple):
     path: str
     label: int
     predicted: int
     probability: float  # of the predicted class
+
+
+def outcome_of(path: str | Path, label: int, logits: Tensor) -> Outcome:
+    predicted = int(logits.argmax())
+    return Outcome(str(path), label, predicted, logits.softmax(0)[predicted].item())
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Evaluation:
     confusions: list[dict[str, Any]]  # the most frequent first: label, predicted, photos
     mistakes: list[dict[str, Any]]  # the most confident first: path, label, predicted, probability
     skipped: list[str]  # each folder or photo that was not scored, with the reason
+    method: str  # a sentence on why these photos are new to the model, or that we cannot know
 
 
 def wilson_interval(accuracy: float, photos: int) -> tuple[float, float]:
@@ -35,13 +43,7 @@ def wilson_interval(accuracy: float, photos: int) -> tuple[float, float]:
     return max(0.0, (centre - radius) / scale), min(1.0, (centre + radius) / scale)
 
 
-def _original(path: str) -> str:
-    """A photo in the copy that `recipe` made is a link, and the user mends the file that it leads to."""
-    link = Path(path)
-    return str(link.resolve()) if link.is_symlink() and link.resolve().name == link.name else path
-
-
-def score(outcomes: list[Outcome], names: list[str], skipped: list[str]) -> Evaluation:
+def score(outcomes: list[Outcome], names: list[str], skipped: list[str], method: str) -> Evaluation:
     wrong = [outcome for outcome in outcomes if outcome.predicted != outcome.label]
     wrong.sort(key=lambda outcome: -outcome.probability)
     photos = Counter(outcome.label for outcome in outcomes)
@@ -62,8 +64,9 @@ def score(outcomes: list[Outcome], names: list[str], skipped: list[str]) -> Eval
             for (label, predicted), count in pairs.most_common()
         ],
         mistakes=[
-            {"path": _original(path), "label": names[label], "predicted": names[predicted], "probability": probability}
+            {"path": path, "label": names[label], "predicted": names[predicted], "probability": probability}
             for path, label, predicted, probability in wrong
         ],
         skipped=skipped,
+        method=method,
     )

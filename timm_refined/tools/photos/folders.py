@@ -5,15 +5,18 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple, NoReturn
 
 from PIL import Image
 from timm.data import is_img_extension
+from timm.utils import natural_key
 
-from .images import ImageError
+from ..images import ImageError
+from ..notes import some
 
 _TRAIN = ("train", "training")
 _VALIDATION = ("validation", "val", "valid", "eval", "evaluation")  # the names that timm looks for
-_SYSTEM_FILES = ("thumbs.db", "desktop.ini")  # which Windows hides
+_NO_CLASSES = ("test", "test1", "testing", "val", "validation", "eval", "evaluation")  # beside a folder train
 
 
 @dataclass
@@ -23,6 +26,11 @@ class Files:
     photos: list[str] = field(default_factory=list)  # by their extensions
     others: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)  # hidden photos and folders, and links that lead in a circle
+
+
+def is_system_file(name: str) -> bool:
+    """Whether Windows or macOS puts such a file into folders, and hides it."""
+    return name.lower() in ("thumbs.db", "desktop.ini", ".ds_store") or name.startswith("._")
 
 
 def _photo_suffixes() -> set[str]:
@@ -42,7 +50,7 @@ def files_below(folder: str | Path, report: Callable[[ImageError], None]) -> Fil
                 files.passed_over.append(os.path.join(root, name))
         for name in sorted(names):
             path, suffix = os.path.join(root, name), os.path.splitext(name)[1].lower()
-            if not name.startswith(".") and name.lower() not in _SYSTEM_FILES:
+            if not name.startswith(".") and not is_system_file(name):
                 (files.photos if suffix in suffixes else files.others).append(path)
             elif is_img_extension(suffix):
                 files.passed_over.append(path)
@@ -65,9 +73,9 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def some(items: Sequence[object]) -> str:
-    """For a message."""
-    return ", ".join(map(str, items[:10])) + (f" and {len(items) - 10:,} more" if len(items) > 10 else "")
+def in_timms_order(names: Iterable[str]) -> list[str]:
+    """As train.py numbers folders, and by their characters where that ties."""
+    return sorted(sorted(names), key=natural_key)
 
 
 @dataclass
@@ -81,14 +89,23 @@ class ClassFolders:
     without_photos: list[Path]  # folders that hold only other files, such as a camera's raw ones
 
 
-def _raise(error: ImageError) -> None:
+class Splits(NamedTuple):
+    root: Path
+    train: ClassFolders
+    validation: ClassFolders | None
+
+    @property
+    def present(self) -> list[ClassFolders]:
+        """The validation folder comes first, so that of two equal photos its own counts."""
+        return [self.validation, self.train] if self.validation else [self.train]
+
+
+def refuse(error: ImageError) -> NoReturn:
     raise error
 
 
 def read_class_folders(folder: Path) -> ClassFolders:
-    if not folder.is_dir():
-        raise ValueError(f"{folder} is not a folder")
-    files = files_below(folder, _raise)
+    files = files_below(folder, refuse)
     classes: dict[str, list[Path]] = {}
     misplaced = []
     for photo in map(Path, files.photos):
@@ -109,15 +126,33 @@ def _find_split(data_dir: Path, names: Sequence[str]) -> ClassFolders | None:
     return next((split for split in candidates if split.classes or split.without_photos), None)
 
 
-def read_splits(data_dir: Path) -> tuple[ClassFolders, ClassFolders | None]:
+def find_splits(data_dir: Path) -> Splits:
     """The class folders in `train` and in any `validation`, or else those directly in `data_dir`."""
     if not data_dir.is_dir():
         raise ValueError(f"{data_dir} is not a folder")
     train, validation = _find_split(data_dir, _TRAIN), _find_split(data_dir, _VALIDATION)
     if validation and not train:
         raise ValueError(f"{data_dir} has a folder {validation.folder.name}, but none named train with class folders")
-    train = train or read_class_folders(data_dir)
-    for split in filter(None, (train, validation)):
+    return Splits(data_dir, train or read_class_folders(data_dir), validation)
+
+
+def _check_are_classes(folders: ClassFolders) -> None:
+    """`train` and `test`, or `train_images` and `test_images`, hold photos whose classes stand in some table."""
+    names = {name.lower(): name for name in folders.classes}
+    for train in [name for name in names if name.startswith("train")]:
+        suffix = train.removeprefix("training").removeprefix("train")
+        if others := [names[word + suffix] for word in _NO_CLASSES if word + suffix in names]:
+            raise ValueError(
+                f"{names[train]} and {others[0]} in {folders.folder} have no class folders. "
+                f"Sort the photos into {folders.folder / 'train' / 'CLASS'}"
+            )
+
+
+def read_splits(data_dir: Path) -> Splits:
+    """`find_splits`, for a folder that a model can be trained on."""
+    splits = _, train, validation = find_splits(data_dir)
+    _check_are_classes(train)
+    for split in reversed(splits.present):
         if split.misplaced:
             example = split.folder / "CLASS"
             raise ValueError(f"{some(split.misplaced)} must lie directly in the folder of a class, as in {example}")
@@ -131,7 +166,13 @@ def read_splits(data_dir: Path) -> tuple[ClassFolders, ClassFolders | None]:
     for name in validation.classes if validation else ():
         if name not in train.classes:
             raise ValueError(f"the class {name} has validation photos, but no training photos")
-    return train, validation
+    return splits
+
+
+def check_outside(path: Path, splits: Splits) -> None:
+    """For what is about to be written."""
+    if any(path.resolve().is_relative_to(split.folder.resolve()) for split in splits.present):
+        raise ValueError(f"{path} would lie among the photos; choose another place")
 
 
 def _example_in(split: ClassFolders) -> str:

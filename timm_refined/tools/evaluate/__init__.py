@@ -1,1 +1,0 @@
-"""The score of a model on class folders, and its mistakes."""

@@ -1,0 +1,1 @@
+"""A classifier from the frozen features of a pretrained model."""

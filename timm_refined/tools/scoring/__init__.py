@@ -1,0 +1,1 @@
+"""The figures and the picture of a score, for `evaluate` and `fit`."""
