@@ -87,7 +87,7 @@ def main() -> None:
             model = timm.create_model(name)
             size = [f"{parameters(model):,}", f"{gmacs(model, (3, 224, 224)):.2f}"]
             rows.append([name, *size, *measure.beside(measure.logits(source), measure.logits(name))])
-    print(markdown(["Model", "Parameters", "GMACs", *BESIDE], rows), flush=True)
+    print(markdown(["Model", "Parameters", "GFLOPs", *BESIDE], rows), flush=True)
 
     some, rows = Measure(args.images, args.class_map, args.out / "every fourth", every=4), []
     for source, names in UNADAPTED.items():

@@ -88,7 +88,8 @@ def either_attention(request, monkeypatch):
 def _folder(variable, contents):
     if not os.environ.get(variable):
         pytest.skip(f"set {variable} to the folder with {contents}")
-    return Path(os.environ[variable]).resolve()
+    os.environ[variable] = os.path.abspath(os.environ[variable])  # for commands that run in another folder
+    return Path(os.environ[variable])
 
 
 @pytest.fixture(scope="session")

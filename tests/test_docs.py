@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,9 +27,10 @@ def run(language, code, folder):
 
 
 def quicker(code):
-    """One epoch a round, and fine-tuning at 96 px, where the docs have 224."""
-    code = code.replace("--model winter_vit_tiny", "--size 96 96 --model winter_vit_tiny")
-    return code.replace("--data-dir", "--epochs 1 --data-dir").replace("train.py", "train.py --workers 0")
+    """One epoch a round, and 96 px where the docs have 224."""
+    code = re.sub(r"(fit photos|finetune --data-dir photos)", r"\1 --size 96 96", code)
+    code = code.replace("--data-dir photos", "--data-dir photos --epochs 1")
+    return re.sub(r"(timm-refined train .*)", r"\1 --workers 0 --model-dtype float32", code)
 
 
 def logged_and_evaluated(printed):
@@ -50,9 +50,20 @@ def test_links_within_the_project_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], anchor
 
 
-def test_the_public_workflow_downloads_timms_scripts_as_the_manual_says():
-    (_, download), *_ = code_blocks(ROOT / "docs" / "training.md", "sh")
-    assert download in (ROOT / ".github" / "workflows" / "tests.yml").read_text()
+def test_the_manual_keeps_to_its_length():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES if page.stem != "CHANGELOG") <= 12_500
+
+
+@pytest.mark.parametrize("has_stopped", [False, True])
+def test_the_slurm_script_resumes_only_where_there_is_a_checkpoint(has_stopped, tmp_path):
+    ((_, script),) = code_blocks(ROOT / "docs" / "training.md", "bash")
+    (tmp_path / "output" / "run").mkdir(parents=True)
+    if has_stopped:
+        (tmp_path / "output" / "run" / "last.pth.tar").touch()
+    stand_ins = 'torchrun() { echo "$@"; kill -USR1 $$; }; scontrol() { echo "$@"; exit; }; SLURM_JOB_ID=7\n'
+    started, requeued = run("sh", stand_ins + script, tmp_path).splitlines()
+    assert started.endswith("train run.yaml" + " --resume output/run/last.pth.tar" * has_stopped)
+    assert requeued == "requeue 7"
 
 
 @pytest.mark.slow
@@ -76,27 +87,38 @@ def test_the_python_of_a_page_runs_in_order(page, hub, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_commands_of_the_readme(hub, scripts, tmp_path):
-    """All but the install, which test_package.py runs."""
-    for name, target in {"timm-scripts": scripts, "docs": ROOT / "docs"}.items():
-        (tmp_path / name).symlink_to(target)
+    """All but the install, which test_package.py runs, and those that need ImageNet or the user's own repository."""
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
     image_folders(tmp_path / "photos", ["glass", "paper"], 8)
-    predict, *flows, explain = (re.sub(r"pip install .*\n", "", code) for _, code in code_blocks(README, "sh"))
-    assert run("sh", predict, tmp_path) == code_blocks(README, "text")[0][1]
-    logged, evaluated = logged_and_evaluated(run("sh", quicker("".join(flows)), tmp_path))
-    assert len(logged) == 2
+    photo().save(tmp_path / "new.jpg")
+    _, first_job, _, _, further, explain = (code for _, code in code_blocks(README, "sh"))
+    printed = run("sh", quicker(first_job), tmp_path)
+    assert re.search(
+        r"^Accuracy: .* of 16 photos.*^new.jpg\n +[\d.]+%  (glass|paper)$.*^Wrote model.onnx", printed, re.S | re.M
+    )
+    logged, evaluated = logged_and_evaluated(run("sh", quicker(further), tmp_path))
+    assert len(logged) == 1
     assert evaluated == logged
     assert run("sh", explain, tmp_path) == "Wrote explain.png\n"
 
 
 @pytest.mark.slow
+def test_the_way_to_distil(hub, scripts, tmp_path):
+    image_folders(tmp_path / "photos", ["glass", "paper"], 8)
+    *_, (_, commands) = code_blocks(ROOT / "docs" / "training.md", "sh")
+    (epochs,) = printed_results(run("sh", quicker(commands), tmp_path))
+    assert "teacher" in (tmp_path / "output" / "student" / "args.yaml").read_text()
+    assert epochs[0]["train"]["loss"] > 0
+
+
+@pytest.mark.slow
 def test_the_way_from_photos_to_a_deployed_file(hub, scripts, data, tmp_path):
     (tmp_path / "photos").symlink_to(data / "trashnet")
-    shutil.copytree(scripts, tmp_path / "timm-scripts")
     *commands, (_, script) = code_blocks(DEPLOY, "sh", "python")
-    (first, second), evaluated = logged_and_evaluated(
+    (first, second), (fitted, *evaluated) = logged_and_evaluated(
         run("sh", quicker("".join(code for _, code in commands)), tmp_path)
     )
-    assert min(first, second) > 40  # chance is 17
+    assert min(fitted, first, second) > 40  # chance is 17
     assert evaluated == [first]
     assert (tmp_path / "mistakes.png").exists()
     accuracy = """

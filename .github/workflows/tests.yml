@@ -19,12 +19,9 @@ jobs:
           python-version: "3.11"
       - run: pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
       - run: pip install -e ".[dev]" && pytest
-      - name: Download timm's scripts, as docs/training.md says
-        run: |
-          curl -fL --create-dirs -o "timm-scripts/#1.py" "https://raw.githubusercontent.com/huggingface/pytorch-image-models/v$(python -c 'import timm; print(timm.__version__)')/{train,validate,inference,benchmark,onnx_export}.py"
-      - name: Run the README's commands, from photos to an exported file
+      - name: Run the README's commands, which download timm's train.py
         run: pytest --slow tests/test_docs.py::test_the_commands_of_the_readme
         env:
-          TIMM_SCRIPTS: timm-scripts
+          TIMM_SCRIPTS: timm-scripts  # which is not there, so that the tests do not skip
           TIMM_REFINED_HUB: "1"
       - run: ruff check . && ruff format --check . && mypy

@@ -2,11 +2,12 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from timeit import timeit
 
 import pytest
 import torch
 
-from helpers import SWIN, as_flags, succeeded
+from helpers import SWIN, as_flags, image_folders, succeeded
 
 pytestmark = pytest.mark.slow
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -24,6 +25,17 @@ def test_engines_take_turns_with_pytorch_in_inference(script, table):
         ["training-2", "eager float32"],
     ]
     assert all(re.fullmatch(RATIO, row[-1]) for row in rows)
+
+
+def test_fit_against_a_forward_pass_and_at_scale(script, table, small_folder, tmp_path, monkeypatch):
+    module = script("fit")
+    monkeypatch.setattr(
+        module, "seconds", lambda steps, _: {key: [timeit(each, number=1)] * 2 for key, each in steps.items()}
+    )
+    photos = image_folders(tmp_path, "ab") / "train"
+    rows = table(module, photos, "--models", f"local-dir:{small_folder}", "--rows", 300)
+    assert [row[:2] for row in rows[1:3]] == [["300", "2"], ["300", "100"]]
+    assert float(rows[-1][-1]) > float(rows[-1][-2]) > 0
 
 
 def test_peak_memory_and_the_compiled_mode_of_the_gpu_run(monkeypatch):

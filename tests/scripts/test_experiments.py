@@ -99,6 +99,19 @@ def test_own_photos_records_a_run_once(script, table, scripts, fashion):
     assert table(script("own_photos"), "no train.py", *argv, "--set", "lr=0.007")[1] == row
 
 
+def test_own_photos_scores_fit_on_the_tiles_in_both_ways(script, table, small_folder, tmp_path):
+    for seed, name in enumerate(("MT_Free", "MT_Crack")):
+        (tmp_path / name / "Imgs").mkdir(parents=True)
+        for number in range(4, 14):
+            photo(20 * seed + number).save(tmp_path / name / "Imgs" / f"exp{number % 3}_num_{number}.jpg")
+    table(script("class_folders"), tmp_path, tmp_path / "tiles")
+    assert sorted(path.name[-5] for path in tmp_path.glob("tiles/train/MT_Free/*")) == list("45678")
+    _, *rows = table(
+        script("own_photos"), "", tmp_path / "tiles", tmp_path / "out", "--recipe", "fit", "--rows", small_folder
+    )
+    assert [(row[0], row[4]) for row in rows] == [("tiles", ""), ("tiles", "cross-validated")]
+
+
 def test_the_scores_in_the_docs_are_those_of_the_results(script):
     module = script("own_photos")
     page = (ROOT / "docs" / "own-photos.md").read_text(encoding="utf-8")
