@@ -22,7 +22,10 @@ sched_on_updates: true
 epochs: 10
 warmup_epochs: 1
 
-scale: [1.0, 1.0]  # with this ratio, no crops, which lower the score of a short run
+# Every second photo is shrunk a little and moved at random, with its edges mirrored into the gap. That keeps a model
+# from learning the photos by heart, and cuts nothing off. Crops lower the score of a short run.
+train_crop_mode: rkrr
+scale: [1.1, 1.4]  # the input's area over the photo's
 ratio: [1.0, 1.0]
 color_jitter: 0.0
 smoothing: 0.1

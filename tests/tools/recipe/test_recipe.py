@@ -109,7 +109,9 @@ def test_the_batch_and_the_length_fit_the_photos(name, photos, epochs, expected)
 def test_the_size_is_the_models_own_and_a_flag_changes_the_windows_and_the_crops(model, own, takes_a_size):
     assert written("--model", model, name="scratch")["img_size"] == own
     run = written("--model", model, "--size", 32, 128, name="scratch")
-    assert (run["input_size"], run["ratio"], "img_size" in run) == ([3, 32, 128], [4, 4], False)
+    assert (run["input_size"], run["ratio"], "img_size" in run) == ([3, 32, 128], [1, 1], False)
+    crops = written("--model", model, "--size", 32, 128)["ratio"]
+    assert crops == pytest.approx([3, 16 / 3])
     assert run["model_kwargs"].get("img_size") == ([32, 128] if takes_a_size else None)
 
 

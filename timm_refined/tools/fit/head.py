@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ..photos.groups import standardise
 
-CURVATURE = 0.01
 C = 0.1  # the weight of the summed loss against half the squared weights
+CURVATURE = 0.1  # of the loss near its optimum, as a share of that at the start. A poor value only costs steps.
 
 
 def fit_head(features: Tensor, labels: Tensor, num_classes: int) -> tuple[Tensor, Tensor]:
