@@ -5,8 +5,11 @@ import shutil
 import numpy as np
 import pytest
 import timm
+import timm.optim
+import timm.utils
 import torch
 import yaml
+from PIL import Image
 
 from helpers import (
     NARROW,
@@ -104,15 +107,47 @@ def test_the_batch_and_the_length_fit_the_photos(name, photos, epochs, expected)
 
 
 @pytest.mark.parametrize(
+    ("name", "photos", "first_trained"),
+    [
+        ("winter_vit_tiny", 999, "layers.2.blocks.4."),
+        ("winter_vit_tiny", 1000, "patch_embed."),
+        ("winter_vit_conv_nano", 999, "layers.1."),
+        ("resnet18", 999, "layer3.0."),
+    ],
+)
+def test_few_photos_train_the_last_four_blocks_and_many_train_all(name, photos, first_trained):
+    run = yaml.safe_load(recipes()["finetune"])
+    run |= schedule(KINDS["finetune"], run, photos, None)
+    model = timm.create_model(name)
+    timm.optim.create_optimizer_v2(model, **{key: run[key] for key in ("layer_decay", "layer_decay_no_opt_scale")})
+    trained = [key for key, parameter in model.named_parameters() if parameter.requires_grad]
+    assert trained[0].startswith(first_trained)
+
+
+def test_scratch_moves_a_photo_and_cuts_nothing_off():
+    run = yaml.safe_load(recipes()["scratch"])
+    settings = {key: run[key] for key in ("train_crop_mode", "scale", "ratio", "color_jitter")}
+    transform = timm.data.create_transform(64, is_training=True, hflip=0, mean=[0] * 3, std=[1] * 3, **settings)
+    pixels = np.zeros((64, 64, 3), np.uint8)
+    pixels[:3, :3, 0] = pixels[-3:, -3:, 1] = 255
+    timm.utils.random_seed(0)
+    views = torch.stack([transform(Image.fromarray(pixels)) for _ in range(50)])
+    assert (views[:, :2].amax((2, 3)) > 0.9).all()
+    assert len(views.unique(dim=0)) > 10
+
+
+@pytest.mark.parametrize(
     ("model", "own", "takes_a_size"), [("winter_vit_conv_nano", 64, True), (SWIN, 224, True), ("resnet18", 224, False)]
 )
-def test_the_size_is_the_models_own_and_a_flag_changes_the_windows_and_the_crops(model, own, takes_a_size):
+def test_the_size_is_the_models_own_and_a_flag_changes_the_windows(model, own, takes_a_size):
     assert written("--model", model, name="scratch")["img_size"] == own
     run = written("--model", model, "--size", 32, 128, name="scratch")
     assert (run["input_size"], run["ratio"], "img_size" in run) == ([3, 32, 128], [1, 1], False)
-    crops = written("--model", model, "--size", 32, 128)["ratio"]
-    assert crops == pytest.approx([3, 16 / 3])
     assert run["model_kwargs"].get("img_size") == ([32, 128] if takes_a_size else None)
+
+
+def test_crops_have_about_the_shape_of_the_input():
+    assert written("--size", 32, 128)["ratio"] == pytest.approx([3, 16 / 3])
 
 
 def test_it_prints_its_choices_and_the_next_commands(tmp_path, capsys):

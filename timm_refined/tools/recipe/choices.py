@@ -46,6 +46,6 @@ class Kind:
 IMAGENET = Kind(images_a_step=1024)
 KINDS = {
     "scratch": Kind(updates=(1000, 20_000)),
-    "finetune": Kind(updates=(60, 10_000), trains_all_from=2000),
+    "finetune": Kind(updates=(60, 10_000), trains_all_from=1000),
     "tiny-imagenet": Kind(),
 }
