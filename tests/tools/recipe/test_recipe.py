@@ -150,6 +150,14 @@ def test_crops_have_about_the_shape_of_the_input():
     assert written("--size", 32, 128)["ratio"] == pytest.approx([3, 16 / 3])
 
 
+@pytest.mark.parametrize(
+    ("epochs", "expected"), [(20, ("rkrr", [1.1, 1.4], [1, 1])), (21, ("rrc", [0.6, 1.0], [4, 4]))]
+)
+def test_only_a_long_run_from_scratch_crops(epochs, expected):
+    run = written("--size", 32, 128, "--epochs", epochs, name="scratch")
+    assert (run["train_crop_mode"], run["scale"], run["ratio"]) == expected
+
+
 def test_it_prints_its_choices_and_the_next_commands(tmp_path, capsys):
     image_folders(tmp_path / "photos", "ab")
     assert written("--data-dir", "photos", "--size", 64, 80, "--epochs", 8, "--no-flips")["hflip"] == 0

@@ -37,6 +37,7 @@ class Kind:
     updates: tuple[int, int] | None = None
     images_a_step: int | None = None  # for which its rate is set, where one device's batch is less
     trains_all_from: int | None = None  # the number of photos from which it no longer freezes the early blocks
+    crops_after: int | None = None  # a run of more epochs needs crops, or it learns its photos by heart
 
     @property
     def is_for_own_photos(self) -> bool:
@@ -45,7 +46,7 @@ class Kind:
 
 IMAGENET = Kind(images_a_step=1024)
 KINDS = {
-    "scratch": Kind(updates=(1000, 20_000)),
+    "scratch": Kind(updates=(1000, 20_000), crops_after=20),
     "finetune": Kind(updates=(60, 10_000), trains_all_from=1000),
     "tiny-imagenet": Kind(),
 }

@@ -82,7 +82,7 @@ def write_recipe(name: str, out: Path | None, choices: Choices) -> tuple[str, li
     elif choices.class_map:
         settings |= _class_settings(name, recipe, listed_classes(choices.class_map))
     settings |= schedule(kind, recipe, data.counts[0] if data else None, choices.epochs)
-    settings |= crops(recipe, *spec.preprocessing["input_size"][1:]) | output
+    settings |= crops(recipe | settings, *spec.preprocessing["input_size"][1:]) | output
 
     run = {key: value for key, value in (recipe | settings).items() if value is not None}
     command = train_command(kind, run, file)

@@ -33,6 +33,8 @@ def schedule(kind: Kind, recipe: dict[str, Any], photos: int | None, epochs: int
         note("the photos do not fill a batch of %d. For your own, use scratch or finetune", recipe["batch_size"])
     if photos and kind.trains_all_from and photos >= kind.trains_all_from:
         settings |= {"layer_decay": None, "layer_decay_no_opt_scale": None}
+    if epochs and kind.crops_after and epochs > kind.crops_after:
+        settings |= {"train_crop_mode": "rrc", "scale": [0.6, 1.0]}
     if epochs:
         warm_up = max(1, round(epochs * recipe["warmup_epochs"] / recipe["epochs"]))
         settings |= {"epochs": epochs, "warmup_epochs": min(warm_up, epochs - 1)}
@@ -41,6 +43,6 @@ def schedule(kind: Kind, recipe: dict[str, Any], photos: int | None, epochs: int
 
 def crops(recipe: dict[str, Any], height: int, width: int) -> dict[str, Any]:
     """timm's usual crops are about square whatever the input's shape, and would be stretched to it."""
-    if height == width or "train_crop_mode" in recipe:
+    if height == width or recipe.get("train_crop_mode", "rrc") != "rrc":
         return {}
     return {"ratio": [ratio * width / height for ratio in recipe.get("ratio", TIMMS_RATIO)]}
