@@ -113,15 +113,14 @@ def test_own_photos_scores_fit_on_the_tiles_in_both_ways(script, table, small_fo
 
 
 def test_the_scores_in_the_docs_are_those_of_the_results(script):
-    module = script("own_photos")
     page = (ROOT / "docs" / "own-photos.md").read_text(encoding="utf-8")
-    runs = module.read_runs(ROOT / "experiments" / "own_photos.csv")
-    # The trials, and fine-tuning for twice the epochs, are in no table.
-    lines = module.table([run for run in runs if run["epochs"] not in ("3", "8")]).splitlines()[2:]
-    assert lines
-    for line in lines:
-        _, recipe, _, epochs, _, scores, _, minutes = (cell.strip() for cell in line[1:-1].split("|"))
-        assert (f"| {epochs} | {scores} | {minutes} |" if recipe == "scratch" else f"| {scores} |") in page
+    sections = {"fit": "## Fit", "finetune": "## Fine-tuning", "scratch": "## From scratch"}
+    runs = script("own_photos").read_runs(ROOT / "experiments" / "own_photos.csv")
+    reported = [run for run in runs if run["data"] != "tuning"]
+    assert {run["recipe"] for run in reported} == sections.keys()
+    for run in reported:
+        section = page.partition(sections[run["recipe"]])[2].partition("\n## ")[0]
+        assert f"{float(run['top1']):.1f}" in section, run
 
 
 def test_make_eval(script, table, tmp_path):
