@@ -96,7 +96,7 @@ def test_transformers_timm_wrapper(model, tmp_path):
     import transformers
 
     # As `publish` saves. The wrapper trips over the num_classes that timm's save_for_hf leaves, for Swin too.
-    write_folder(load_model(model), tmp_path / "timm", card="")
+    write_folder(load_model(model), tmp_path / "timm", card="", record=frozenset())
     wrapped = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "timm")
     wrapped.save_pretrained(tmp_path / "again")
     reloaded = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "again")

@@ -106,7 +106,7 @@ def choose_model(kind: Kind, recipe: dict[str, Any], choices: Choices) -> tuple[
         arguments = (default_geometry(spec.name) if spec.name in VARIANTS else {}) | spec.arguments
         for key in ("num_classes", "in_chans", SAVED_ARGS):
             arguments.pop(key, None)
-        if "img_size" in arguments:
+        if arguments.get("img_size"):
             arguments["img_size"] = to_2tuple(arguments["img_size"])
         arguments |= for_loading
         _try_out(spec, arguments, weights)
