@@ -158,6 +158,12 @@ def test_only_a_long_run_from_scratch_crops(epochs, expected):
     assert (run["train_crop_mode"], run["scale"], run["ratio"]) == expected
 
 
+@pytest.mark.parametrize(("name", "is_moved"), [("scratch", True), ("tiny-imagenet", False)])
+def test_it_speaks_of_moved_photos_only_where_they_are(name, is_moved, capsys):
+    written("--epochs", 2, name=name)
+    assert ("shrunk and moved" in capsys.readouterr().err) == is_moved
+
+
 def test_it_prints_its_choices_and_the_next_commands(tmp_path, capsys):
     image_folders(tmp_path / "photos", "ab")
     assert written("--data-dir", "photos", "--size", 64, 80, "--epochs", 8, "--no-flips")["hflip"] == 0

@@ -28,7 +28,9 @@ def _crops(run: dict[str, Any]) -> str:
     smallest = run.get("scale", [0.08])[0]
     if smallest < 1:
         return f"training sees random parts of each photo, from {smallest:.0%} of its area to all of it"
-    return "none; training sees each photo whole, at times shrunk and moved a little"
+    if smallest > 1:
+        return "none; training sees each photo whole, at times shrunk and moved a little"
+    return "none; training sees each photo whole"
 
 
 def _evaluate_command(run: dict[str, Any], data: Data) -> str:
