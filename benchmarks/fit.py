@@ -40,7 +40,7 @@ def against_a_forward_pass(photos: Path, name: str, rounds: int) -> list[str]:
                 [sys.executable, "-m", "timm_refined", *flags], capture_output=True, check=True
             ),
         }
-        times = seconds(steps, rounds)
+        times = seconds(steps, rounds, warm_up=1)
     ratios = [f"{ratio(times[step], times['forward'])[1]:.2f}" for step in ("function", "command")]
     return [name, f"{statistics.median(times['forward']):.1f} s", *ratios]
 

@@ -48,11 +48,14 @@ def make_step(model: Any, images: torch.Tensor, opt: str | None, dtype: str = "f
     return step
 
 
-def seconds(steps: dict[Any, Callable[[], object]], rounds: int) -> dict[Any, list[float]]:
-    """The time of each step in each round. The order rotates, so that a drift in the machine's speed hits all alike."""
+def seconds(steps: dict[Any, Callable[[], object]], rounds: int, warm_up: int = 3) -> dict[Any, list[float]]:
+    """The time of each step in each round. The order rotates, so that a drift in the machine's speed hits all alike.
+
+    Recording a CUDA graph needs three rounds of warm-up.
+    """
     names = list(steps)
     times: dict[Any, list[float]] = {name: [] for name in names}
-    for turn in range(-3, rounds):  # three rounds warm up, which recording a CUDA graph needs
+    for turn in range(-warm_up, rounds):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             start = time.perf_counter()
             steps[name]()

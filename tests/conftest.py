@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -27,6 +28,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def environment():
+    """Scripts set variables for the commands that they start. No later test may inherit those."""
+    with patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(autouse=True)

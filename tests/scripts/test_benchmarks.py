@@ -2,7 +2,6 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from timeit import timeit
 
 import pytest
 import torch
@@ -27,13 +26,9 @@ def test_engines_take_turns_with_pytorch_in_inference(script, table):
     assert all(re.fullmatch(RATIO, row[-1]) for row in rows)
 
 
-def test_fit_against_a_forward_pass_and_at_scale(script, table, small_folder, tmp_path, monkeypatch):
-    module = script("fit")
-    monkeypatch.setattr(
-        module, "seconds", lambda steps, _: {key: [timeit(each, number=1)] * 2 for key, each in steps.items()}
-    )
+def test_fit_against_a_forward_pass_and_at_scale(script, table, small_folder, tmp_path):
     photos = image_folders(tmp_path, "ab") / "train"
-    rows = table(module, photos, "--models", f"local-dir:{small_folder}", "--rows", 300)
+    rows = table(script("fit"), photos, "--models", f"local-dir:{small_folder}", "--rows", 300, "--rounds", 2)
     assert [row[:2] for row in rows[1:3]] == [["300", "2"], ["300", "100"]]
     assert float(rows[-1][-1]) > float(rows[-1][-2]) > 0
 
