@@ -248,9 +248,15 @@ def test_a_large_photo_is_no_larger_than_the_run_can_use(model, sizes, data, sma
     assert [Image.open(f"run-photos/{split}/a/large.png").size for split in ("train", "validation")] == sizes
 
 
+@pytest.mark.parametrize(("epochs", "side"), [(20, 32), (21, 41)])
+def test_the_copy_has_the_pixels_for_the_crops_of_a_long_run(epochs, side, data):
+    written("--data-dir", "photos", "--size", 32, 32, "--epochs", epochs, name="scratch")
+    assert {Image.open(path).size for path in Path("run-photos/train").glob("*/*")} == {(side, side)}
+
+
 def test_validation_gets_the_very_pixels_of_a_whole_photo_that_predict_gets():
     edge_photos(Path("photos"), 1)
-    run = written("--data-dir", "photos", name="scratch")
+    run = written("--data-dir", "photos", "--epochs", 20, name="scratch")  # which has no crops to keep pixels for
     assert (run["pretrained_cfg_overlay"], run["crop_pct"]) == ({"crop_mode": "squash"}, 1.0)
     by_predict = timm.data.create_transform(64, crop_pct=1.0, crop_mode="squash", interpolation="bicubic")
     by_older_train_py = timm.data.create_transform(64, crop_pct=1.0, interpolation="bicubic")

@@ -84,6 +84,12 @@ def test_a_class_map_picks_the_100_classes_in_its_order(newline, tmp_path, capsy
     assert "the class map names n7" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("name", "is_told"), [("tiny-imagenet", True), ("scratch", False)])
+def test_too_few_photos_for_a_benchmarks_batch_get_a_note(name, is_told, tmp_path, capsys):
+    written("--data-dir", image_folders(tmp_path / "photos", "ab"), name=name)
+    assert ("do not fill a batch" in capsys.readouterr().err) == is_told
+
+
 def test_swin_takes_our_place():
     assert written("--model", f"{SWIN}.ms_in22k")["model"] == f"{SWIN}.ms_in22k"
 

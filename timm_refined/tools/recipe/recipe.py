@@ -9,6 +9,7 @@ from ...recipes import recipes
 from ..config import as_notes, check_takes_photos
 from ..files import check_no_checkpoints, write_whole
 from ..load.spec import ModelSpec
+from ..notes import note
 from ..photos.checks import inherited_record
 from ..photos.folders import read_splits
 from ..photos.lock import lock_path, write_lock
@@ -43,7 +44,8 @@ def _find_data(
     start = choices.model if recipe.get("pretrained") else None
     record = inherited_record(start, spec.labels, list(splits.train.classes)) if start else Record()
     photos = choose_photos(splits, record, cfg)
-    return prepared(splits, photos, cfg | {"scale": recipe.get("scale")}, choices.prepare, out), record
+    run = recipe | schedule(kind, recipe, len(photos.training), choices.epochs)
+    return prepared(splits, photos, cfg | {"scale": run.get("scale")}, choices.prepare, out), record
 
 
 def _class_settings(name: str, recipe: dict[str, Any], classes: list[str]) -> dict[str, Any]:
@@ -85,6 +87,8 @@ def write_recipe(name: str, out: Path | None, choices: Choices) -> tuple[str, li
     settings |= crops(recipe | settings, *spec.preprocessing["input_size"][1:]) | output
 
     run = {key: value for key, value in (recipe | settings).items() if value is not None}
+    if data and data.counts[0] < run["batch_size"]:
+        note("the photos do not fill a batch of %d. For your own, use scratch or finetune", run["batch_size"])
     command = train_command(kind, run, file)
     text = as_text(name, recipes()[name], settings, command)
     if out:

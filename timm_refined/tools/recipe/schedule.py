@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from ..notes import note
 from .choices import Kind
 
 MIN_BATCH = 16
@@ -29,8 +28,6 @@ def schedule(kind: Kind, recipe: dict[str, Any], photos: int | None, epochs: int
         epochs = epochs or min(max(recipe["epochs"], fewest), most)
         is_short = epochs * updates_an_epoch <= SHORT_RUN
         settings["val_interval"] = epochs if is_short else math.ceil(epochs / MAX_VALIDATIONS)
-    elif photos and photos < recipe["batch_size"]:
-        note("the photos do not fill a batch of %d. For your own, use scratch or finetune", recipe["batch_size"])
     if photos and kind.trains_all_from and photos >= kind.trains_all_from:
         settings |= {"layer_decay": None, "layer_decay_no_opt_scale": None}
     if epochs and kind.crops_after and epochs > kind.crops_after:
