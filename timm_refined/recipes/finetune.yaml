@@ -23,7 +23,9 @@ sched_on_updates: true
 epochs: 4
 warmup_epochs: 1
 
-scale: [0.5, 1.0]
+# Smaller crops often miss a small mark, such as a crack, and then teach its class from a part that lacks it.
+scale: [0.9, 1.0]
+ratio: [0.9, 1.11]
 color_jitter: 0.2
 smoothing: 0.1
 train_interpolation: bicubic

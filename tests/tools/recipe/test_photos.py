@@ -239,7 +239,7 @@ def test_the_copy_has_real_files_and_follows_the_photos(data):
         assert read_by_timm()[0] == seen_by_predict(list(Path("run-photos").glob("train/*/*"))) == expected
 
 
-@pytest.mark.parametrize(("model", "sizes"), [(None, [(45, 45), (32, 32)]), ("centre", [(68, 45), (55, 37)])])
+@pytest.mark.parametrize(("model", "sizes"), [(None, [(33, 33), (32, 32)]), ("centre", [(55, 37), (55, 37)])])
 def test_a_large_photo_is_no_larger_than_the_run_can_use(model, sizes, data, small_folder):
     for split in ("train", "validation"):
         save_sideways(photo(len(split), (900, 600)), data / split / "a/large.jpg")

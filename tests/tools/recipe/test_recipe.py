@@ -153,7 +153,18 @@ def test_the_size_is_the_models_own_and_a_flag_changes_the_windows(model, own, t
 
 
 def test_crops_have_about_the_shape_of_the_input():
-    assert written("--size", 32, 128)["ratio"] == pytest.approx([3, 16 / 3])
+    assert written("--size", 32, 128)["ratio"] == pytest.approx([3.6, 4.44])
+    assert written("--size", 32, 128, name="refined_tiny")["ratio"] == pytest.approx([3, 16 / 3])
+
+
+def test_a_fine_tune_never_crops_away_a_small_mark_near_a_corner():
+    run = yaml.safe_load(recipes()["finetune"])
+    settings = {key: run.get(key) for key in ("scale", "ratio", "color_jitter")}
+    transform = timm.data.create_transform(64, is_training=True, mean=[0] * 3, std=[1] * 3, **settings)
+    pixels = np.zeros((100, 100, 3), np.uint8)
+    pixels[10:14, 10:14] = 255
+    timm.utils.random_seed(0)
+    assert all(transform(Image.fromarray(pixels)).max() > 0.5 for _ in range(50))
 
 
 @pytest.mark.parametrize(
@@ -178,7 +189,7 @@ def test_it_prints_its_choices_and_the_next_commands(tmp_path, capsys):
         "frozen: all but the head and the last blocks",
         "photos: 8 to train on and 8 to score, in 2 classes",
         "length: 8 epochs with 2 of warm-up, batch 8",
-        "crops: training sees random parts of each photo, from 50% of its area to all of it",
+        "crops: training sees random parts of each photo, from 90% of its area to all of it",
         "flips: off",
         "train: timm-refined train run.yaml",
         "then: timm-refined evaluate photos --model output/run/model_best.pth.tar",
