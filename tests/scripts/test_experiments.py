@@ -112,15 +112,63 @@ def test_own_photos_scores_fit_on_the_tiles_in_both_ways(script, table, small_fo
     assert [(row[0], row[4]) for row in rows] == [("tiles", ""), ("tiles", "cross-validated")]
 
 
-def test_the_scores_in_the_docs_are_those_of_the_results(script):
-    page = (ROOT / "docs" / "own-photos.md").read_text(encoding="utf-8")
-    sections = {"fit": "## Fit", "finetune": "## Fine-tuning", "scratch": "## From scratch"}
-    runs = script("own_photos").read_runs(ROOT / "experiments" / "own_photos.csv")
-    reported = [run for run in runs if run["data"] != "tuning"]
-    assert {run["recipe"] for run in reported} == sections.keys()
-    for run in reported:
-        section = page.partition(sections[run["recipe"]])[2].partition("\n## ")[0]
-        assert f"{float(run['top1']):.1f}" in section, run
+def printed_table(heading):
+    """The cells of the table under a heading of own-photos.md, by the first cell of their row."""
+    section = (ROOT / "docs" / "own-photos.md").read_text(encoding="utf-8").partition(f"## {heading}\n")[2]
+    lines = [line for line in section.partition("\n## ")[0].splitlines() if line.startswith("| ")]
+    rows = [[cell.strip() for cell in line[1:-1].split("|")] for line in lines[1:]]
+    return {label: cells for label, *cells in rows}
+
+
+@pytest.fixture
+def measured(script):
+    """A column of the script's own table, for the runs that have these fields."""
+    module = script("own_photos")
+    runs = module.read_runs(ROOT / "experiments" / "own_photos.csv")
+
+    def measured(column="Top-1 by seed", **fields):
+        chosen = [run for run in runs if ({"settings": ""} | fields).items() <= run.items()]
+        header, _, *lines = (line.split("|") for line in module.table(chosen).splitlines())
+        return "".join(cells[header.index(f" {column} ")].strip() for cells in lines)
+
+    return measured
+
+
+def test_the_scores_of_pretrained_models_in_the_docs_are_those_of_the_results(measured):
+    sets = ("grocery", "clothing", "trashnet", "tiles")
+    models = {
+        "`winter_vit_tiny`": "winter_vit_tiny.swin_in22k_ft_in1k",
+        "Swin-T": "swin_tiny_patch4_window7_224.ms_in22k_ft_in1k",
+        "`resnet50.a1_in1k`": "resnet50.a1_in1k",
+    }
+    for label, cells in printed_table("Fit").items():
+        runs = [{"data": data, "recipe": "fit", "row": models[label]} for data in sets]
+        assert cells == [f"{measured(**run)} ({measured(**run, settings='cross-validated')})" for run in runs]
+    assert printed_table("Fit").keys() == models.keys()
+    assert printed_table("Fine-tuning") == {
+        label: [measured(data=data, recipe="finetune", row=models[label]) for data in sets]
+        for label in ("`winter_vit_tiny`", "Swin-T")
+    }
+
+
+@pytest.mark.parametrize(
+    ("label", "row", "epochs"),
+    [
+        ("`winter_vit_conv_nano`", "nano", "10"),
+        ("Narrow WINter-ViT", "narrow-winter-vit", "10"),
+        ("Narrow Swin", "narrow-swin", "10"),
+        ("ResNet", "resnet", "10"),
+        ("ResNet, 16 epochs", "resnet", "16"),
+    ],
+)
+def test_the_scores_from_scratch_in_the_docs_are_those_of_the_results(label, row, epochs, measured):
+    run = {"data": "tiny-imagenet", "row": row, "epochs": epochs}
+    assert printed_table("From scratch")[label] == [
+        measured(**run),
+        measured("Minutes", **run),
+        measured(**run, settings="train_crop_mode=rrc scale=[1.0, 1.0]"),
+        measured(**run | {"data": "fashion-mnist"}),
+    ]
 
 
 def test_make_eval(script, table, tmp_path):
