@@ -204,6 +204,12 @@ def code_blocks(path, *languages):
     return [(token.info, token.content) for token in tokens if token.type == "fence" and token.info in languages]
 
 
+def table_rows(text):
+    """The cells of each row of the Markdown tables in a text, without the rules."""
+    lines = [line for line in text.splitlines() if line.startswith("| ")]
+    return [[cell.strip() for cell in line[1:-1].split("|")] for line in lines]
+
+
 def as_flags(kwargs):
     """Constructor arguments as --model-kwargs takes them."""
     return ["--model-kwargs", *(f"{key}={value!r}" for key, value in kwargs.items())]

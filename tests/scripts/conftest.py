@@ -3,7 +3,7 @@ from importlib import import_module
 
 import pytest
 
-from helpers import ROOT
+from helpers import ROOT, table_rows
 
 
 @pytest.fixture
@@ -21,7 +21,6 @@ def table(monkeypatch, capsys):
     def table(module, *argv):
         monkeypatch.setattr(sys, "argv", [module.__file__, *map(str, argv)])
         module.main()
-        lines = capsys.readouterr().out.splitlines()
-        return [[cell.strip() for cell in line[1:-1].split("|")] for line in lines if line.startswith("| ")]
+        return table_rows(capsys.readouterr().out)
 
     return table

@@ -6,7 +6,7 @@ import timm
 import torch
 from PIL import Image
 
-from helpers import ROOT, SWIN, TINY, image_folders, narrow, photo
+from helpers import ROOT, SWIN, TINY, image_folders, narrow, photo, table_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")]
 SMALL = {"embed_dim": 8, "depths": (2,), "num_heads": (1,)}
@@ -112,11 +112,14 @@ def test_own_photos_scores_fit_on_the_tiles_in_both_ways(script, table, small_fo
     assert [(row[0], row[4]) for row in rows] == [("tiles", ""), ("tiles", "cross-validated")]
 
 
+def section(heading):
+    page = (ROOT / "docs" / "own-photos.md").read_text(encoding="utf-8")
+    return page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+
+
 def printed_table(heading):
     """The cells of the table under a heading of own-photos.md, by the first cell of their row."""
-    section = (ROOT / "docs" / "own-photos.md").read_text(encoding="utf-8").partition(f"## {heading}\n")[2]
-    lines = [line for line in section.partition("\n## ")[0].splitlines() if line.startswith("| ")]
-    rows = [[cell.strip() for cell in line[1:-1].split("|")] for line in lines[1:]]
+    _, *rows = table_rows(section(heading))
     return {label: cells for label, *cells in rows}
 
 
@@ -128,8 +131,8 @@ def measured(script):
 
     def measured(column="Top-1 by seed", **fields):
         chosen = [run for run in runs if ({"settings": ""} | fields).items() <= run.items()]
-        header, _, *lines = (line.split("|") for line in module.table(chosen).splitlines())
-        return "".join(cells[header.index(f" {column} ")].strip() for cells in lines)
+        header, *rows = table_rows(module.table(chosen))
+        return "".join(cells[header.index(column)] for cells in rows)
 
     return measured
 
