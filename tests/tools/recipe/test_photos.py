@@ -254,13 +254,16 @@ def test_the_copy_has_the_pixels_for_the_crops_of_a_long_run(epochs, side, data)
     assert {Image.open(path).size for path in Path("run-photos/train").glob("*/*")} == {(side, side)}
 
 
-def test_validation_gets_the_very_pixels_of_a_whole_photo_that_predict_gets():
+@pytest.mark.parametrize(  # a long run keeps its training photos larger, for the crops
+    ("flags", "splits"), [([], ["validation"]), (["--epochs", 20], ["train", "validation"])], ids=["long", "short"]
+)
+def test_validation_gets_the_very_pixels_of_a_whole_photo_that_predict_gets(flags, splits):
     edge_photos(Path("photos"), 1)
-    run = written("--data-dir", "photos", "--epochs", 20, name="scratch")  # which has no crops to keep pixels for
+    run = written("--data-dir", "photos", *flags, name="scratch")
     assert (run["pretrained_cfg_overlay"], run["crop_pct"]) == ({"crop_mode": "squash"}, 1.0)
     by_predict = timm.data.create_transform(64, crop_pct=1.0, crop_mode="squash", interpolation="bicubic")
     by_older_train_py = timm.data.create_transform(64, crop_pct=1.0, interpolation="bicubic")
-    for place in ("train/red/0.png", "validation/red/0.png"):
+    for place in (f"{split}/red/0.png" for split in splits):
         expected = by_predict(open_image(f"photos/{place}"))
         assert by_older_train_py(Image.open(f"run-photos/{place}")).equal(expected)
 
