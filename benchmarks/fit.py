@@ -16,7 +16,7 @@ import torch
 
 import timm_refined
 from measure import make_parser, markdown, processor, ratio, seconds
-from timm_refined.tools.fit.head import fit_head
+from timm_refined.commands.fit.head import fit_head
 from timm_refined.tools.photos.checks import Photo
 from timm_refined.tools.photos.features import DEFAULT_MODEL
 from timm_refined.tools.photos.groups import folds, group_photos

@@ -23,9 +23,9 @@ import yaml
 from timm.utils import ParseKwargs
 
 from common import add_training_flags, make_parser, markdown, processor, train
+from timm_refined.commands.recipe.choices import Choices
+from timm_refined.commands.recipe.recipe import write_recipe
 from timm_refined.tools.device import choose_device, has_bfloat16
-from timm_refined.tools.recipe.choices import Choices
-from timm_refined.tools.recipe.recipe import write_recipe
 
 NARROW = {"embed_dim": 32, "depths": (2, 2, 2), "num_heads": (2, 4, 8), "window_size": 4, "drop_path_rate": 0.0}
 ROWS = {

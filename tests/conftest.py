@@ -66,7 +66,7 @@ def small_folder(tmp_path_factory):
 @pytest.fixture
 def without_download(small_folder, monkeypatch):
     """`recipe` finds look-alikes with a small random model."""
-    monkeypatch.setattr("timm_refined.tools.recipe.hold_out.DEFAULT_MODEL", small_folder)
+    monkeypatch.setattr("timm_refined.commands.recipe.hold_out.DEFAULT_MODEL", small_folder)
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ from helpers import ROOT, succeeded
 
 PACKAGE = ROOT / "timm_refined"
 # A module imports from its own subpackage and from lower tiers.
-TIERS = {"layers": 1, "recipes": 1, "weights": 2, "models": 3, "tools": 4, "cli": 5, "__init__": 6, "__main__": 6}
+TIERS = {"layers": 1, "recipes": 1, "weights": 2, "models": 3, "tools": 4, "commands": 5, "cli": 6}
+TIERS |= {"__init__": 7, "__main__": 7}
 
 
 def run(*argv, **kwargs):
@@ -25,7 +26,8 @@ def run(*argv, **kwargs):
 def test_importing_loads_only_what_building_a_model_needs():
     loaded = run(sys.executable, "-c", "import sys, timm_refined; print(*sys.modules)").split()
     assert "timm_refined.models.refined" in loaded
-    assert [name for name in loaded if name.startswith(("matplotlib", "timm_refined.tools", "timm_refined.cli"))] == []
+    unneeded = ("matplotlib", "timm_refined.tools", "timm_refined.commands", "timm_refined.cli")
+    assert [name for name in loaded if name.startswith(unneeded)] == []
 
 
 def imports_of(source, package):
@@ -58,7 +60,7 @@ def test_only_public_names_are_imported_and_imports_point_one_way():
         "from ..cli import main",
         "from .. import cli",
         "def f():\n from ..tools.files import staging",
-        "import timm_refined.tools.adapt.adapt",
+        "import timm_refined.commands.adapt.adapt",
         "from timm.models._hub import save_for_hf",
     ],
 )
@@ -99,9 +101,8 @@ def test_an_install_outside_the_checkout_classifies_a_photo(kind, hub, tmp_path)
     assert json.loads(line)["predictions"][0]["label"] == "military uniform"
 
 
-def test_no_tool_imports_another():
-    tools = {"adapt", "evaluate", "explain", "export", "fit", "predict", "publish", "recipe", "train"}
-    for path in (PACKAGE / "tools").rglob("*.py"):
+def test_no_command_imports_another():
+    for path in (PACKAGE / "commands").rglob("*.py"):
         names = imports_of(path.read_text(), ".".join(path.relative_to(ROOT).parent.parts))
-        imported = {name.split(".")[2] for name in names if name.startswith("timm_refined.tools.")}
-        assert imported & tools <= {path.relative_to(PACKAGE).parts[1].removesuffix(".py")}, path
+        imported = {name.split(".")[2] for name in names if name.startswith("timm_refined.commands.")}
+        assert imported <= {path.relative_to(PACKAGE).parts[1].removesuffix(".py")}, path

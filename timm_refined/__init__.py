@@ -11,13 +11,13 @@ from .weights.load import UnadaptedWeightsWarning
 from .weights.read import WeightsError
 
 if TYPE_CHECKING:
-    from .tools.adapt.adapt import adapt
-    from .tools.evaluate import evaluate
-    from .tools.explain.figure import draw
-    from .tools.explain.values import explain
-    from .tools.export.export import export
-    from .tools.fit.fit import fit
-    from .tools.publish.publish import publish
+    from .commands.adapt.adapt import adapt
+    from .commands.evaluate import evaluate
+    from .commands.explain.figure import draw
+    from .commands.explain.values import explain
+    from .commands.export.export import export
+    from .commands.fit.fit import fit
+    from .commands.publish.publish import publish
 
 __version__ = "0.5.0"
 __all__ = [
@@ -43,13 +43,13 @@ old_pickles.register()
 
 # Building a model needs none of these, so they are imported on first use.
 _LAZY = {
-    "adapt": ".tools.adapt.adapt",
-    "draw": ".tools.explain.figure",
-    "evaluate": ".tools.evaluate",
-    "explain": ".tools.explain.values",
-    "export": ".tools.export.export",
-    "fit": ".tools.fit.fit",
-    "publish": ".tools.publish.publish",
+    "adapt": ".commands.adapt.adapt",
+    "draw": ".commands.explain.figure",
+    "evaluate": ".commands.evaluate",
+    "explain": ".commands.explain.values",
+    "export": ".commands.export.export",
+    "fit": ".commands.fit.fit",
+    "publish": ".commands.publish.publish",
 }
 
 

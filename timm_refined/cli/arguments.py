@@ -1,4 +1,4 @@
-"""The arguments of each command. Their names are those of the parameters of its function in `commands`."""
+"""The arguments of each command. Their names are those of the parameters of its function in `handlers`."""
 
 import argparse
 from collections.abc import Callable
@@ -8,10 +8,10 @@ from typing import Any
 from timm.utils import ParseKwargs
 
 from .. import __version__
+from ..commands.adapt.adapt import EPOCHS, MAX_IMAGES
 from ..recipes import recipes
-from ..tools.adapt.adapt import EPOCHS, MAX_IMAGES
 from ..tools.photos.features import DEFAULT_MODEL
-from . import commands
+from . import handlers
 
 _SOURCES = "a timm name, hf-hub:USER/NAME, a model folder or a checkpoint of train.py"
 _DEVICE = "such as cpu, cuda or mps (default: a GPU where there is one)"
@@ -145,16 +145,16 @@ def _export(add: Add) -> None:
 
 
 _COMMANDS: dict[Callable[..., Any], Callable[[Add], None]] = {
-    commands.fit: _fit,
-    commands.predict: _predict,
-    commands.evaluate: _evaluate,
-    commands.explain: _explain,
-    commands.recipe: _recipe,
-    commands.train: _train,
-    commands.run: _run,
-    commands.adapt: _adapt,
-    commands.publish: _publish,
-    commands.export: _export,
+    handlers.fit: _fit,
+    handlers.predict: _predict,
+    handlers.evaluate: _evaluate,
+    handlers.explain: _explain,
+    handlers.recipe: _recipe,
+    handlers.train: _train,
+    handlers.run: _run,
+    handlers.adapt: _adapt,
+    handlers.publish: _publish,
+    handlers.export: _export,
 }
 
 
@@ -169,9 +169,9 @@ def make_parser() -> argparse.ArgumentParser:
         subparser.add_argument("--import", dest="modules", action="append", default=[], metavar="MODULE", help=hint)
         subparser.add_argument("--debug", action="store_true", help="show the traceback of an error")
         add_arguments(subparser.add_argument)
-        if command not in (commands.recipe, commands.train, commands.run):
+        if command not in (handlers.recipe, handlers.train, handlers.run):
             add = subparser.add_argument_group("what the model's file does not say").add_argument
-            if command is not commands.fit:  # whose folders name the classes
+            if command is not handlers.fit:  # whose folders name the classes
                 _label_options(add)
             _load_options(add)
     return parser

@@ -1,1 +1,1 @@
-"""What the plugin itself does not need: loading a model by any of its names, and the tools that take it."""
+"""What the commands share. The plugin needs none of it."""
