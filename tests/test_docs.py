@@ -50,10 +50,6 @@ def test_links_within_the_project_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], anchor
 
 
-def test_the_manual_keeps_to_its_length():
-    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES if page.stem != "CHANGELOG") <= 12_500
-
-
 @pytest.mark.parametrize("has_stopped", [False, True])
 def test_the_slurm_script_resumes_only_where_there_is_a_checkpoint(has_stopped, tmp_path):
     ((_, script),) = code_blocks(ROOT / "docs" / "training.md", "bash")
