@@ -18,7 +18,7 @@ from timm.models.swin_transformer import SwinTransformer
 
 from ..weights.check import check_layout
 from ..weights.layouts import Weights, head_classes
-from ..weights.load import load_weights
+from ..weights.load import is_for_transfer, load_weights
 from ..weights.parts import LAYER_ARGUMENTS
 from ..weights.read import WeightsError, describe_source, read_weights
 from ..weights.resize import windows_of
@@ -86,7 +86,7 @@ def _read(model_class: type[SwinTransformer], cfg: PretrainedCfg, kwargs: dict[s
 def _with_weights(
     model_class: type[SwinTransformer], weights: Weights, cfg: PretrainedCfg, kwargs: dict[str, Any], /, **args: Any
 ) -> SwinTransformer:
-    """A model that we have filled. timm's own loading stops being strict for a new head."""
+    """The model that `args` describe, filled with these weights."""
     model = model_class(**args)
     windows = _saved_windows(model_class, args, str(cfg.architecture), kwargs.get(SAVED_ARGS))
     feature_stages = None
@@ -135,9 +135,12 @@ def build(model_class: type[SwinTransformer], name: str, pretrained: bool, **kwa
     constructor: Any = model_class
     if pretrained:
         weights = _read(model_class, cfg, kwargs)
-        if "num_classes" not in overlay and cfg.num_classes != NEW_HEAD:  # the weights know their own classes
+        has_new_head = cfg.num_classes == NEW_HEAD or is_for_transfer(weights, cfg)
+        if "num_classes" not in overlay and not has_new_head:  # the weights know their own classes
             cfg = replace(cfg, num_classes=head_classes(weights))
         constructor = partial(_with_weights, model_class, weights, cfg, kwargs)
+    # With pretrained=True timm would read and load the weights itself: with no conversion, and not strictly for a new
+    # head. So it gets False, and a partial that returns a filled model, which it can still wrap for features_only.
     model = build_model_with_cfg(constructor, name, False, cfg.to_dict(remove_null=False), **kwargs)
     model.pretrained_cfg.update(differences)
     if pretrained and cfg.num_classes == NEW_HEAD:

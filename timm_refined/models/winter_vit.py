@@ -104,8 +104,10 @@ default_cfgs = generate_default_cfgs(
     {
         "winter_vit_tiny.swin_in1k": SWIN_TINY,
         "winter_vit_tiny.swin_in22k_ft_in1k": SWIN_TINY_22K,
+        "winter_vit_tiny.swin_in22k_transfer": SWIN_TINY_22K | {"num_classes": 0},
         "winter_vit_conv_tiny.swin_in1k": SWIN_TINY,
         "winter_vit_conv_tiny.swin_in22k_ft_in1k": SWIN_TINY_22K,
+        "winter_vit_conv_tiny.swin_in22k_transfer": SWIN_TINY_22K | {"num_classes": 0},
         "winter_vit_conv_nano": TRUNK | {"input_size": (3, 64, 64), "crop_pct": 1.0, "pool_size": (4, 4)},
     }
 )

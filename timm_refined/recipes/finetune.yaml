@@ -3,7 +3,7 @@
 # Hardware: one GPU. A CPU will do for some hundred images, and `timm-refined train` sets the flags for it.
 
 device_modules: [timm_refined]  # train.py imports these, which registers the models
-model: winter_vit_tiny.swin_in22k_ft_in1k
+model: winter_vit_tiny.swin_in22k_transfer
 pretrained: true
 drop_path: 0.1  # stated, because Swin's default is 0.1 and ours is 0.2
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from timm.models import get_arch_pretrained_cfgs, get_pretrained_cfg
 from torch import Tensor, nn
 
 from .config import photo_transform
@@ -16,6 +17,17 @@ from .load.source import find_source
 from .onnx_file import ExportedModel
 from .outputs import activation, check_pooled, class_names
 from .photos.decode import Decoded
+
+
+def _tag_with_classes(model: object) -> str:
+    """For the message on a name without a head: the tag that has the same source, and classes."""
+    if not isinstance(model, str) or find_source(model).kind != "name":
+        return ""
+    own: Any = get_pretrained_cfg(model)
+    for name, cfg in get_arch_pretrained_cfgs(model).items():
+        if cfg.num_classes and cfg.hf_hub_id == own.hf_hub_id:
+            return f". {name} has {cfg.num_classes:,} classes, and `timm-refined fit` makes a head for your own"
+    return ""
 
 
 class Classifier:
@@ -32,7 +44,10 @@ class Classifier:
         cfg = self.model.pretrained_cfg
         self.activation, self.names = activation(cfg), class_names(cfg)
         if self.activation == "none":
-            raise ValueError("the model has no classifier head, so it gives features or values, and no classes")
+            advice = _tag_with_classes(model)
+            raise ValueError(
+                f"the model has no classifier head, so it gives features or values, and no classes{advice}"
+            )
         self.prepare = photo_transform(cfg)
 
     def logits(self, photos: Iterable[Decoded], report: Callable[[ImageError], None]) -> Iterator[tuple[str, Tensor]]:

@@ -6,8 +6,10 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from .layouts import TABLE, Weights
+from .layouts import HEAD, TABLE, Weights
 from .parts import START, part_of, split_key
+
+TRANSFER_TAG = "swin_in22k_transfer"
 
 
 def _starting_value(key: str, shape: torch.Size) -> Tensor:
@@ -44,4 +46,13 @@ def convert_swin(swin: Weights, model_state: Weights, custom_keys: Collection[st
             weights[key] = value
         elif name == "attn.qkv.weight" and f"{block}attn.{TABLE}" not in model_state:
             weights.pop(f"{block}attn.{TABLE}", None)
+    return weights
+
+
+def for_transfer(converted: Weights, num_stages: int) -> Weights:
+    """Without Swin's head, and with the last skip at 1, which brings the features of the stage before to a new head."""
+    weights = {key: value for key, value in converted.items() if key not in HEAD}
+    last_skip = f"layers.{num_stages - 1}.skip"
+    if last_skip in weights:
+        weights[last_skip] = torch.ones_like(weights[last_skip])
     return weights

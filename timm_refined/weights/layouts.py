@@ -11,6 +11,7 @@ Weights = dict[str, Tensor]
 Rules = Iterable[tuple[str, str | Callable[[re.Match[str]], str]]]
 
 STEM = "patch_embed.proj.weight"
+HEAD = ("head.fc.weight", "head.fc.bias")
 TABLE = "relative_position_bias_table"
 # The first weight in timm's or Microsoft's, torchvision's and transformers' layout, after any wrapper's prefix.
 _FIRST = r"(.*?)(patch_embed\.proj|features\.0\.0|(swin\.)?embeddings\.patch_embeddings\.projection)\.weight"

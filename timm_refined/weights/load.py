@@ -1,6 +1,7 @@
 """Putting weights into a model: our own as they are, a Swin's converted, anything else not at all."""
 
 import warnings
+from typing import Any
 
 from timm.models import PretrainedCfg
 from torch import nn
@@ -8,13 +9,11 @@ from torch import nn
 from .adapter import shipped_adapter
 from .calibrate import calibrate_without_images
 from .check import check_fit
-from .convert import convert_swin
-from .layouts import Weights, depths_of
+from .convert import TRANSFER_TAG, convert_swin, for_transfer
+from .layouts import HEAD, Weights, depths_of
 from .parts import custom_keys, custom_layers, has_clusters, is_swin, parts_in
 from .read import describe_source
 from .resize import resize_weights
-
-HEAD = ("head.fc.weight", "head.fc.bias")
 
 
 class UnadaptedWeightsWarning(UserWarning):
@@ -45,6 +44,11 @@ def _warn_of_custom_layers(model: nn.Module, cfg: PretrainedCfg) -> None:
 def _needs_conversion(checkpoint: Weights, model_state: Weights, cfg: PretrainedCfg) -> bool:
     is_its_own_folder = cfg.source and is_swin(model_state)  # of a variant that has only Swin's parameters
     return is_swin(checkpoint) and not is_its_own_folder
+
+
+def is_for_transfer(checkpoint: Weights, cfg: PretrainedCfg) -> bool:
+    """The tag acts on any Swin that is converted under it. Our own weights, and a folder's, load as they were saved."""
+    return cfg.tag == TRANSFER_TAG and is_swin(checkpoint) and not cfg.source
 
 
 def _adapter_for(model: nn.Module, swin: Weights, model_state: Weights, cfg: PretrainedCfg) -> Weights | None:
@@ -86,7 +90,7 @@ def _with_new_head(weights: Weights, model_state: Weights) -> Weights:
 
 
 def load_weights(
-    model: nn.Module,
+    model: Any,
     checkpoint: Weights,
     cfg: PretrainedCfg,
     saved_windows: dict[str, tuple[int, int]],
@@ -107,6 +111,8 @@ def load_weights(
         weights = convert_swin(checkpoint, model_state, custom_keys(model)) | (adapter or {})
     else:
         weights = _from_ours(model, checkpoint, model_state, cfg)
+    if is_for_transfer(checkpoint, cfg):
+        weights, keep_head = for_transfer(weights, len(model.feature_info)), False
     weights = resize_weights(weights, model, saved_windows, saved_channels=cfg.input_size[0])
     if not keep_head:
         weights = _with_new_head(weights, model_state)

@@ -17,7 +17,7 @@ from ...tools.load.source import find_source
 from ...tools.load.spec import ModelSpec
 from ...tools.save.folder import check_named
 from ...weights.check import check_fit
-from ...weights.convert import convert_swin
+from ...weights.convert import TRANSFER_TAG, convert_swin, for_transfer
 from ...weights.layouts import dimensions_of
 from ...weights.parts import custom_keys, is_swin
 from ...weights.read import WeightsError, describe_source, read_weights
@@ -79,6 +79,9 @@ def convert(name: str, swin: Any, model_kwargs: dict[str, Any]) -> tuple[Any, An
     variant_arguments = {key: value for key, value in variant_of(name).arguments.items() if key != "num_classes"}
     asked = variant_arguments | model_kwargs
     swin_arguments = _arguments_of(swin)
+    is_transfer = getattr(timm.get_pretrained_cfg(name), "tag", None) == TRANSFER_TAG
+    if is_transfer:
+        asked["num_classes"] = 0
     try:
         model: Any = timm.create_model(name, **swin_arguments | asked)
     except (TypeError, AssertionError, IndexError) as error:
@@ -89,6 +92,8 @@ def convert(name: str, swin: Any, model_kwargs: dict[str, Any]) -> tuple[Any, An
     teacher = timm.create_model(SWIN, strict_img_size=False, **swin_arguments | resizing)
     teacher.load_state_dict(resize_weights(swin.state_dict(), teacher, windows_of(swin), swin.in_chans))
     weights = convert_swin(teacher.state_dict(), model.state_dict(), custom_keys(model))
+    if is_transfer:
+        weights = for_transfer(weights, len(model.layers))
     check_fit(weights, model.state_dict(), swin.state_dict(), "the source")
     model.load_state_dict(weights)
 

@@ -12,7 +12,7 @@ from ..device import batch_size, has_bfloat16
 from .decode import read_photos
 from .folders import refuse
 
-DEFAULT_MODEL = "winter_vit_tiny.swin_in22k_ft_in1k"
+DEFAULT_MODEL = "winter_vit_tiny.swin_in22k_transfer"
 
 
 class Features:
