@@ -18,11 +18,6 @@ _LIMITS = {
     "head_dim": 1024,
     "mlp_ratio": 64,
     "hlsa_summaries": 4096,
-    # The tools build timm's other models too, which have these names for their depths and widths.
-    "depth": 256,
-    "layers": 256,
-    "dims": 16_384,
-    "channels": 16_384,
 }
 
 

@@ -185,7 +185,7 @@ def test_it_prints_its_choices_and_the_next_commands(tmp_path, capsys):
     image_folders(tmp_path / "photos", "ab")
     assert written("--data-dir", "photos", "--size", 64, 80, "--epochs", 8, "--no-flips")["hflip"] == 0
     assert capsys.readouterr().err.splitlines() == [
-        "model: winter_vit_tiny.swin_in22k_ft_in1k, from pretrained weights, at 64x80 px",
+        "model: winter_vit_tiny.swin_in22k_transfer, from pretrained weights, at 64x80 px",
         "frozen: all but the head and the last blocks",
         "photos: 8 to train on and 8 to score, in 2 classes",
         "length: 8 epochs with 2 of warm-up, batch 8",

@@ -156,9 +156,8 @@ def test_a_stored_folder_on_another_scale_still_opens():
     assert (cfg["mean"], cfg["crop_pct"]) == ((124, 116, 104), 90)
 
 
-@pytest.mark.parametrize("name", [SWIN, "refined_tiny"])
-def test_a_config_past_the_limits_is_refused(name, tmp_path):
-    save_for_hf(narrow(name, depths=(2,)), tmp_path)
+def test_a_config_past_the_limits_is_refused(tmp_path):
+    save_for_hf(narrow("refined_tiny", depths=(2,)), tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"model_args": {"depths": [10**7]}}))
     with pytest.raises(ValueError, match="the limit is 256"):

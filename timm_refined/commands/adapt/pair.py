@@ -14,7 +14,7 @@ from ...tools.load import Options, build_model, loading, override, read_spec
 from ...tools.load.foreign import SWIN, read_swin
 from ...tools.load.read import read_module
 from ...tools.load.source import find_source
-from ...tools.load.spec import ModelSpec
+from ...tools.load.spec import Format, ModelSpec
 from ...tools.save.folder import check_named
 from ...weights.check import check_fit
 from ...weights.convert import TRANSFER_TAG, convert_swin, for_transfer
@@ -33,7 +33,7 @@ def _swin_of_tag(name: str, options: Options) -> ModelSpec:
     cfg = ours.weights_cfg
     preprocessing = ours.preprocessing | ({"input_size": cfg.input_size} if cfg.tag else {})
     swin = read_swin(read_weights(cfg), describe_source(cfg), preprocessing, options)
-    return replace(swin, kind="name", origin=swin.origin | {"tag": cfg.tag}, license=cfg.license)
+    return replace(swin, format=Format.NAME, origin=swin.origin | {"tag": cfg.tag}, license=cfg.license)
 
 
 def _read_source(source: str | Path, options: Options) -> ModelSpec:
@@ -52,7 +52,7 @@ def load_source(model: str, source: str | Path | None, model_kwargs: dict[str, A
     """The source as it is, as timm's Swin."""
     with loading(source or model):
         spec = _read_source(source, options) if source else _swin_of_tag(model, options)
-        if spec.kind == "bare weights":  # these arguments say what the file does not
+        if spec.format is Format.BARE_WEIGHTS:  # these arguments say what the file does not
             stated = {key: value for key, value in model_kwargs.items() if key in _NOT_IN_WEIGHTS}
             options = replace(options, model_kwargs=stated)
         swin = build_model(override(spec, options))

@@ -14,7 +14,7 @@ from ...tools.device import choose_device
 from ...tools.load import Options, build_model, loading, override, read_spec
 from ...tools.load.build import write_config
 from ...tools.load.labels import named
-from ...tools.load.override import seeing_whole_photos, starting_point
+from ...tools.load.override import WHOLE_PHOTO, starting_point
 from ...tools.load.spec import ModelSpec
 from ...tools.outputs import class_names
 from ...tools.photos.checks import Photo, check_photos, inherited_record
@@ -82,7 +82,7 @@ def fit(
         check_plot(Path(plot), splits)
     classes = in_timms_order(splits.train.classes)
     with loading(model):
-        spec = override(seeing_whole_photos(starting_point(read_spec(model, given))), given)
+        spec = override(starting_point(read_spec(model, given), WHOLE_PHOTO), given)
         network = _with_new_head(spec, classes)
     inherit_from_earlier_model(network, out)
     record = inherited_record(model, spec.labels, classes)

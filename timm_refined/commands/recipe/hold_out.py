@@ -3,7 +3,7 @@
 from ...tools.config import Config
 from ...tools.device import choose_device
 from ...tools.load import Options, build_model, override, read_spec
-from ...tools.load.override import seeing_whole_photos
+from ...tools.load.override import WHOLE_PHOTO, starting_point
 from ...tools.notes import note
 from ...tools.photos.checks import CheckedPhotos, check_photos
 from ...tools.photos.features import DEFAULT_MODEL, Features
@@ -18,7 +18,7 @@ MANY_PHOTOS, SMALL_SIZE, SMALL_THRESHOLD = 1000, (112, 112), 0.3
 
 def _features(are_many: bool) -> Features:
     """Of the default pretrained model, which finds the look-alikes."""
-    spec = seeing_whole_photos(read_spec(DEFAULT_MODEL, Options()))
+    spec = starting_point(read_spec(DEFAULT_MODEL, Options()), WHOLE_PHOTO)
     try:
         model = build_model(override(spec, Options(size=SMALL_SIZE if are_many else None)))
     except WeightsError as error:

@@ -11,9 +11,9 @@ from ...models.build import GEOMETRY, NEW_HEAD, SAVED_ARGS, default_geometry
 from ...models.variants import VARIANTS, is_ours
 from ...tools.config import PREPROCESSING, check_takes_photos
 from ...tools.load import Options, loading, override, read_spec
-from ...tools.load.override import seeing_whole_photos, starting_point
+from ...tools.load.override import WHOLE_PHOTO, starting_point
 from ...tools.load.source import find_source, handing_on
-from ...tools.load.spec import ModelSpec
+from ...tools.load.spec import Format, ModelSpec
 from ...tools.shell import module_of
 from ...weights.read import weights_file
 from .choices import Choices, Kind
@@ -38,28 +38,42 @@ def _read(source: str) -> ModelSpec:
         raise ValueError(f"{error}. Give that to `timm-refined publish`, and its folder to recipe") from error
 
 
-def _with_recipe(spec: ModelSpec, recipe: dict[str, Any]) -> ModelSpec:
-    """A name takes the recipe's arguments and preprocessing. A variant's own arguments win over them."""
-    preprocessing = spec.preprocessing | {key: recipe[key] for key in PREPROCESSING if key in recipe}
-    if "img_size" in recipe:
-        preprocessing["input_size"] = (preprocessing["input_size"][0], *to_2tuple(recipe["img_size"]))
-    spec = replace(spec, preprocessing=preprocessing)
-    arguments = recipe.get("model_kwargs", {}) | spec.arguments
-    if spec.follows_size and preprocessing["input_size"][1:] != tuple(spec.origin["input_size"][1:]):
-        arguments.setdefault("img_size", preprocessing["input_size"][1:])
-    return spec.with_arguments(**arguments)
+def _spec_of_run(saved: ModelSpec, recipe: dict[str, Any], choices: Choices, shows_whole_photos: bool) -> ModelSpec:
+    """The user's choices win over the model's own arguments, and those over the recipe's, which only a name takes."""
+    of_recipe = recipe if saved.format is Format.NAME else {}
+    preprocessing = {key: of_recipe[key] for key in PREPROCESSING if key in of_recipe}
+    start = starting_point(saved, preprocessing | (WHOLE_PHOTO if shows_whole_photos else {}))
+    follows_size = start.follows_size or is_ours(saved.name) or "img_size" in saved.arguments
+
+    defaults = {key: value for key, value in of_recipe.get("model_kwargs", {}).items() if key not in saved.arguments}
+    recipes_size = to_2tuple(of_recipe.get("img_size", start.size))
+    is_built_for_a_size = "img_size" in saved.arguments | (choices.model_kwargs or {})
+    size = choices.size or (None if is_built_for_a_size or recipes_size == start.size else recipes_size)
+    spec = replace(start, follows_size=follows_size).with_arguments(**defaults)
+    return override(spec, Options(size=size, model_kwargs=choices.model_kwargs))
 
 
-def _weights(source: str, saved: ModelSpec, spec: ModelSpec) -> tuple[str | None, dict[str, Any]]:
-    """The file that a run starts from, unless timm knows it by name, and the arguments that loading it needs."""
-    if spec.kind == "name":
-        if not spec.weights_cfg.has_weights:
-            raise ValueError("it has no pretrained weights. Train it with the recipe scratch")
-        return None, {}
-    path = weights_file(find_source(source).weights_cfg).as_posix()
-    geometry = {key: saved.arguments[key] for key in GEOMETRY if key in saved.arguments}
-    is_resized = any(spec.arguments[key] != value for key, value in geometry.items())
-    return path, {SAVED_ARGS: geometry} if is_resized and is_ours(spec.name) else {}
+def _weights_file(source: str, spec: ModelSpec) -> str | None:
+    """The file that a run starts from, unless timm knows it by name."""
+    if spec.format is not Format.NAME:
+        return weights_file(find_source(source).weights_cfg).as_posix()
+    if not spec.weights_cfg.has_weights:
+        raise ValueError("it has no pretrained weights. Train it with the recipe scratch")
+    return None
+
+
+def _constructor_arguments(spec: ModelSpec, saved: ModelSpec, loads_a_file: bool) -> dict[str, Any]:
+    """All but the classes and the channels. A variant's defaults are among them, since its module may change."""
+    defaults = default_geometry(spec.name) if spec.name in VARIANTS else {}
+    stated = {key: value for key, value in spec.arguments.items() if key not in ("num_classes", "in_chans", SAVED_ARGS)}
+    arguments = defaults | stated
+    if arguments.get("img_size"):
+        arguments["img_size"] = to_2tuple(arguments["img_size"])
+    saved_geometry = {key: saved.arguments[key] for key in GEOMETRY if key in saved.arguments}
+    is_resized = any(spec.arguments[key] != value for key, value in saved_geometry.items())
+    if loads_a_file and is_resized and is_ours(spec.name):
+        arguments[SAVED_ARGS] = saved_geometry
+    return arguments
 
 
 def _try_out(spec: ModelSpec, arguments: dict[str, Any], weights: str | None) -> None:
@@ -89,34 +103,22 @@ def _input_settings(spec: ModelSpec) -> dict[str, Any]:
 def choose_model(kind: Kind, recipe: dict[str, Any], choices: Choices) -> tuple[ModelSpec, dict[str, Any]]:
     """The model as the user's choices make it, and train.py's settings for it."""
     source = choices.model or recipe["model"]
+    shows_whole_photos = kind.is_for_own_photos and bool(choices.data_dir)  # that takes a copy in the input's shape
     with loading(source):
         saved = _read(source)
-        spec = starting_point(saved)
-        if is_ours(spec.name) or "img_size" in spec.arguments:  # its windows are made for the size of the run
-            spec = replace(spec, follows_size=True)
-        if spec.kind == "name":
-            spec = _with_recipe(spec, recipe)
-        if kind.is_for_own_photos and choices.data_dir:  # only a copy in the input's shape shows train.py all of them
-            spec = seeing_whole_photos(spec)
-        spec = override(spec, Options(size=choices.size, model_kwargs=choices.model_kwargs))
+        spec = _spec_of_run(saved, recipe, choices, shows_whole_photos)
         if kind.is_for_own_photos:
             check_takes_photos(spec.preprocessing)
-        weights, for_loading = _weights(source, saved, spec) if recipe.get("pretrained") else (None, {})
-        # A variant's defaults are written out, since its module may come to set others.
-        arguments = (default_geometry(spec.name) if spec.name in VARIANTS else {}) | spec.arguments
-        for key in ("num_classes", "in_chans", SAVED_ARGS):
-            arguments.pop(key, None)
-        if arguments.get("img_size"):
-            arguments["img_size"] = to_2tuple(arguments["img_size"])
-        arguments |= for_loading
+        weights = _weights_file(source, spec) if recipe.get("pretrained") else None
+        arguments = _constructor_arguments(spec, saved, loads_a_file=bool(weights))
         _try_out(spec, arguments, weights)
 
     settings = {
         "device_modules": ["timm_refined", *filter(None, [module_of(spec.name)])],
-        "model": source if spec.kind == "name" else spec.name,
+        "model": source if spec.format is Format.NAME else spec.name,
         "pretrained_path": weights,
-        **{key: arguments.pop(argument) for argument, key in _HAS_A_KEY.items() if argument in arguments},
-        "model_kwargs": {key: value for key, value in arguments.items() if value is not None},
+        **{key: arguments[argument] for argument, key in _HAS_A_KEY.items() if argument in arguments},
+        "model_kwargs": {key: value for key, value in arguments.items() if key not in _HAS_A_KEY and value is not None},
     }
     if choices.no_flips or spec.notes.get("flips") == "off":
         settings["hflip"] = 0.0

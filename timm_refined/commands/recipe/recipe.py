@@ -84,7 +84,7 @@ def write_recipe(name: str, out: Path | None, choices: Choices) -> tuple[str, li
     elif choices.class_map:
         settings |= _class_settings(name, recipe, listed_classes(choices.class_map))
     settings |= schedule(kind, recipe, data.counts[0] if data else None, choices.epochs)
-    settings |= crops(recipe | settings, *spec.preprocessing["input_size"][1:]) | output
+    settings |= crops(recipe | settings, *spec.size) | output
 
     run = {key: value for key, value in (recipe | settings).items() if value is not None}
     if data and data.counts[0] < run["batch_size"]:

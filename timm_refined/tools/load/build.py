@@ -50,8 +50,8 @@ def write_config(model: Any, spec: ModelSpec) -> None:
 def build_model(spec: ModelSpec) -> Any:
     """The model of a spec that has passed `override`, in evaluation mode on the CPU."""
     model = _model_with_weights(spec)
-    takes, size = get_model_input_config(model), spec.preprocessing["input_size"][1:]
-    if takes["fixed_input_size"] and size != tuple(takes["input_size"][1:]):
-        raise ValueError(f"the size is {size}, but the model requires {tuple(takes['input_size'][1:])}")
+    takes = get_model_input_config(model)
+    if takes["fixed_input_size"] and spec.size != tuple(takes["input_size"][1:]):
+        raise ValueError(f"the size is {spec.size}, but the model requires {tuple(takes['input_size'][1:])}")
     write_config(model, spec)
     return model.eval()

@@ -19,7 +19,7 @@ from ..notes import note
 from .labels import TORCHVISION_FOLDERS, named, names_in_class_map
 from .options import Options
 from .source import ModelSource, find_source
-from .spec import ModelSpec, per_channel, spec_of_source
+from .spec import Format, ModelSpec, per_channel, spec_of_source
 
 _CONFIG_KEYWORDS = ("pretrained_cfg", "pretrained_cfg_overlay")
 
@@ -28,6 +28,11 @@ def is_run(saved: Any) -> bool:
     """Whether train.py saved this. DeiT's trainer saves arguments too, under the same names but with other meanings."""
     args = saved.get("args") if isinstance(saved, dict) and "state_dict" in saved else None
     return isinstance(args, argparse.Namespace) and "model" in args and type(vars(args).get("input_size")) is not int
+
+
+def _is_recent(args: dict[str, Any]) -> bool:
+    """Whether the train.py of timm 1.0.32 or later wrote it, which is the first to have --task."""
+    return "task" in args
 
 
 def _starting_model(recorded: str, options: Options) -> ModelSource:
@@ -80,8 +85,8 @@ def _description(run: dict[str, Any], args: dict[str, Any]) -> str:
     if not args.get("val_split", True):
         return f"{text} a training loss of {float(run['metric']):.4g}."
     metric = args.get("eval_metric") or ("map" if args.get("task") == "multilabel" else "top1")
-    # train.py scores the training photos where it finds no others, and a checkpoint does not tell which it was.
-    return f"{text} {metric} = {float(run['metric']):.4g}, on held-out photos if the run had any, else on its own."
+    caveat = "A checkpoint does not show whether the scored photos were kept out of training."
+    return f"{text} {metric} = {float(run['metric']):.4g}. {caveat}"
 
 
 def _size_flag(args: dict[str, Any]) -> tuple[int, int] | None:
@@ -99,7 +104,7 @@ def _arguments(args: dict[str, Any], start: ModelSpec) -> dict[str, Any]:
         "bn_eps": args.get("bn_eps"),
     }
     is_built_for_a_size = start.origin.get("fixed_input_size") or "img_size" in start.arguments.get(SAVED_ARGS, {})
-    if "task" in args and is_built_for_a_size:  # from timm 1.0.32 on, train.py builds such a model for its input
+    if _is_recent(args) and is_built_for_a_size:  # a recent train.py builds such a model for its input
         flags["img_size"] = _size_flag(args)
     arguments = flags | (args.get("model_kwargs") or {})
     check_types(arguments)
@@ -108,24 +113,23 @@ def _arguments(args: dict[str, Any], start: ModelSpec) -> dict[str, Any]:
 
 def _preprocessing(spec: ModelSpec, args: dict[str, Any]) -> Config:
     """train.py's flags, and else the config of its model."""
-    channels, *built_for = spec.preprocessing["input_size"]
     # An older train.py feeds the size in the model's config, and only our configs follow the model's `img_size`.
-    is_fed_its_own = "img_size" in spec.arguments and ("task" in args or is_ours(spec.name))
-    own_size = built_for if is_fed_its_own else spec.origin["input_size"][1:]
+    is_fed_its_own = "img_size" in spec.arguments and (_is_recent(args) or is_ours(spec.name))
+    own_size = spec.size if is_fed_its_own else spec.default_size
     config = resolve_data_config(pretrained_cfg=spec.origin)
     config |= {key: args[key] for key in config if args.get(key)}
     check_types(config)
-    config |= {key: per_channel(config[key], channels) for key in ("mean", "std")}
-    config["input_size"] = (channels, *(_size_flag(args) or own_size))
-    if "task" not in args:  # an older train.py crops the centre, which is all of a photo that `recipe` has squashed
+    config |= {key: per_channel(config[key], spec.channels) for key in ("mean", "std")}
+    config["input_size"] = (spec.channels, *(_size_flag(args) or own_size))
+    if not _is_recent(args):  # an older train.py crops the centre, which is all of a photo that `recipe` has squashed
         config["crop_mode"] = (args.get("pretrained_cfg_overlay") or {}).get("crop_mode", "center")
     return config
 
 
 def _check_size_is_known(spec: ModelSpec, args: dict[str, Any], options: Options) -> None:
     """Our configs once ignored the size that a model was built for, and an older train.py fed the config's."""
-    size_is_stated = "task" in args or _size_flag(args) or options.size
-    built, default = ("{} {}".format(*cfg["input_size"][1:]) for cfg in (spec.preprocessing, spec.origin))
+    size_is_stated = _is_recent(args) or _size_flag(args) or options.size
+    built, default = ("{} {}".format(*size) for size in (spec.size, spec.default_size))
     was_resized = "img_size" in (args.get("model_kwargs") or {}) and built != default
     if was_resized and not size_is_stated and is_ours(spec.name):
         raise ValueError(
@@ -153,7 +157,7 @@ def read_checkpoint(source: ModelSource, run: dict[str, Any], options: Options) 
     _check_size_is_known(spec, args, options)
     return replace(
         spec,
-        kind="checkpoint",
+        format=Format.CHECKPOINT,
         preprocessing=_preprocessing(spec, args),
         labels=_labels(args, spec.num_classes),
         notes=notes,

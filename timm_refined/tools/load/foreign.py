@@ -14,7 +14,7 @@ from ...weights.read import WeightsError, read_weights
 from ..config import INTERPOLATIONS, Config, check_types
 from .options import Options
 from .source import ModelSource, handing_on, read_json
-from .spec import ModelSpec, spec_of_source, stated_labels
+from .spec import Format, ModelSpec, spec_of_source, stated_labels
 
 SWIN = "swin_tiny_patch4_window7_224"
 
@@ -61,7 +61,7 @@ def read_swin(weights: Weights, name: str, preprocessing: Config, options: Optio
         arguments["img_size"] = preprocessing["input_size"][1:]
     origin = {"architecture": SWIN, "num_classes": arguments["num_classes"]}
     preprocessing = {"crop_mode": "center"} | preprocessing
-    spec = ModelSpec("bare weights", SWIN, origin, preprocessing, weights=weights, follows_size=True)
+    spec = ModelSpec(Format.BARE_WEIGHTS, SWIN, origin, preprocessing, weights=weights, follows_size=True)
     return spec.with_arguments(**arguments)
 
 
@@ -79,4 +79,4 @@ def read_transformers_folder(
     check_types(stated | {"label_names": config.get("id2label")})
     spec = read_swin(weights or read_weights(folder.weights_cfg), folder.location, stated, options)
     labels = stated_labels({"label_names": config.get("id2label")}, spec.num_classes)
-    return replace(spec, kind="transformers folder" if config else spec.kind, labels=labels)
+    return replace(spec, format=Format.TRANSFORMERS_FOLDER if config else spec.format, labels=labels)

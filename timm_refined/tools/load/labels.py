@@ -18,7 +18,7 @@ from ..notes import note
 from ..outputs import has_class_names
 from ..photos.folders import class_name
 from .options import Options
-from .spec import ModelSpec
+from .spec import Format, ModelSpec
 
 TORCHVISION_FOLDERS = ("torch/image_folder", "torch/folder")  # values of train.py's --dataset
 # Digests of the heads of the Swins that our tags convert. A model that has one of them gives ImageNet's classes.
@@ -34,7 +34,7 @@ def inherited_labels(spec: ModelSpec, model: Any) -> Config:
     """ImageNet's names, for timm's own weights and for the heads that our tags inherit. No config states them."""
     repository = spec.origin.get("hf_hub_id", "")
     # Anyone's folder may bear the tag that it was fine-tuned from.
-    is_timms = spec.kind == "name" or (spec.kind == "timm folder" and repository.startswith("timm/"))
+    is_timms = spec.format is Format.NAME or (spec.format is Format.TIMM_FOLDER and repository.startswith("timm/"))
     subset = infer_imagenet_subset(model)
     if is_timms and spec.origin.get("tag") and subset:
         return imagenet_labels(subset)

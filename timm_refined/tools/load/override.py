@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from ...models.limits import check_limits
 from ..config import Config, check_preprocessing, check_types
 from .labels import choose_labels
 from .options import Options
-from .spec import ModelSpec, per_channel
+from .spec import Format, ModelSpec, per_channel
 
 _FLAGS = {
     "input_size": "--size H W",
@@ -15,6 +14,7 @@ _FLAGS = {
     "crop_pct": "--crop-pct",
     "interpolation": "--interpolation",
 }
+WHOLE_PHOTO = {"crop_mode": "squash", "crop_pct": 1.0}  # a centre crop would cut off what lies at the edge
 
 
 def _flags(options: Options, channels: int) -> Config:
@@ -37,13 +37,11 @@ def override(spec: ModelSpec, options: Options) -> ModelSpec:
     arguments = {"img_size": tuple(options.size)} if options.size and spec.follows_size else {}
     arguments |= {key: value for key, value in (options.model_kwargs or {}).items() if value is not None}
     check_types(arguments)
-    check_limits(spec.arguments | arguments)
     spec = spec.with_arguments(**arguments)
     if spec.num_classes < 0:
         raise ValueError(f"num_classes cannot be {spec.num_classes}")
 
-    channels = spec.preprocessing["input_size"][0] if "input_size" in spec.preprocessing else spec.arguments["in_chans"]
-    preprocessing = spec.preprocessing | _flags(options, channels)
+    preprocessing = spec.preprocessing | _flags(options, spec.channels)
     if missing := [flag for key, flag in _FLAGS.items() if key not in preprocessing]:
         raise ValueError(
             f"it does not say how it was fed. Give {', '.join(missing)}; "
@@ -55,20 +53,16 @@ def override(spec: ModelSpec, options: Options) -> ModelSpec:
     return replace(spec, preprocessing=preprocessing, labels=labels, notes=notes)
 
 
-def starting_point(spec: ModelSpec) -> ModelSpec:
-    """The spec as the start of a new model. One that takes only one size is built for the size that it is fed."""
-    spec = replace(spec, follows_size=spec.follows_size or bool(spec.origin.get("fixed_input_size")))
-    if spec.kind != "name":
-        return spec
-    preprocessing = spec.preprocessing | {"crop_pct": spec.origin["crop_pct"]}
-    if "img_size" not in spec.arguments:  # the size that it was trained at, and not a larger one for tests
-        preprocessing["input_size"] = (preprocessing["input_size"][0], *spec.origin["input_size"][1:])
-    return replace(spec, preprocessing=preprocessing)
-
-
-def seeing_whole_photos(spec: ModelSpec) -> ModelSpec:
-    """A centre crop would cut off what lies at the edge. Only a name changes; any other keeps its own preprocessing."""
-    if spec.kind != "name":
-        return spec
-    preprocessing = spec.preprocessing | {"crop_mode": "squash", "crop_pct": 1.0}
-    return replace(spec, preprocessing=preprocessing, notes=spec.notes | {"transparency": "ignored"})  # as in train.py
+def starting_point(spec: ModelSpec, preprocessing: Config) -> ModelSpec:
+    """The spec as the start of a new model. A name takes this `preprocessing`, and any other source keeps its own."""
+    follows_size = spec.follows_size or bool(spec.origin.get("fixed_input_size"))
+    if spec.format is not Format.NAME:
+        return replace(spec, follows_size=follows_size)
+    size = spec.size if "img_size" in spec.arguments else spec.default_size  # and not a larger one for tests
+    as_trained = {"input_size": (spec.channels, *size), "crop_pct": spec.origin["crop_pct"]}
+    return replace(
+        spec,
+        follows_size=follows_size,
+        preprocessing=spec.preprocessing | as_trained | preprocessing,
+        notes=spec.notes | {"transparency": "ignored"},  # as in train.py
+    )

@@ -17,7 +17,7 @@ from .checkpoint import is_run, read_checkpoint, saved_weights
 from .foreign import read_swin, read_transformers_folder
 from .options import Options
 from .source import UNFINISHED, ModelSource, find_source, license_of, read_json
-from .spec import ModelSpec, spec_in_timm, spec_of_config, spec_of_source
+from .spec import Format, ModelSpec, spec_in_timm, spec_of_config, spec_of_source
 
 
 def read_module(module: nn.Module) -> ModelSpec:
@@ -31,7 +31,7 @@ def read_module(module: nn.Module) -> ModelSpec:
     arguments = {"num_classes": num_classes, "in_chans": takes["input_size"][0]}
     if takes["fixed_input_size"]:
         arguments["img_size"] = takes["input_size"][1:]
-    spec = spec_of_config("module", {"num_classes": -1} | model.pretrained_cfg).with_arguments(**arguments)
+    spec = spec_of_config(Format.MODULE, {"num_classes": -1} | model.pretrained_cfg).with_arguments(**arguments)
     return replace(spec, weights=model, license=None, description=None)  # it may have been trained since those
 
 
@@ -54,7 +54,7 @@ def read_bare_weights(source: ModelSource, weights: Weights, options: Options) -
     spec = spec_of_source(options.base)
     if is_model_in_modules(spec.name, ["swin_transformer"]) and has_timms_layout(weights):
         spec = spec.with_arguments(**dimensions_of(weights))
-    return replace(spec.with_weights(weights), kind="bare weights", labels={}, license=None, description=None)
+    return replace(spec.with_weights(weights), format=Format.BARE_WEIGHTS, labels={}, license=None, description=None)
 
 
 def _config_of(source: ModelSource, options: Options) -> tuple[ModelSource, Config]:
@@ -101,8 +101,8 @@ def read_spec(source: str | Path | nn.Module, options: Options) -> ModelSpec:
     if found.kind == "onnx":
         raise ValueError("it is an export; name the model that it came from")
     spec = _read(found, options)
-    if spec.kind in ("name", "timm folder"):
+    if spec.format in (Format.NAME, Format.TIMM_FOLDER):
         options.refuse("it has a config of its own", "base")
-    if spec.kind != "bare weights":
+    if spec.format is not Format.BARE_WEIGHTS:
         options.refuse("it holds its model's arguments", "model_kwargs")
     return spec

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,17 @@ def per_channel(values: Sequence[float], channels: int) -> tuple[float, ...]:
     return tuple(values) if len(values) == channels else (sum(values) / len(values),) * channels
 
 
+# What a source turned out to hold. `ModelSource.kind` says only where it lies.
+Format = Enum("Format", "NAME TIMM_FOLDER TRANSFORMERS_FOLDER CHECKPOINT BARE_WEIGHTS MODULE")
+
+
 @dataclass(frozen=True)
 class ModelSpec:
-    kind: str  # of its source: "name", "timm folder", "transformers folder", "checkpoint", "bare weights" or "module"
+    """The size of its input is `size`. `with_arguments` keeps that in step with an `img_size` for the constructor."""
+
+    format: Format
     name: str  # in timm's registry
-    origin: Config  # the config that timm builds it with, which says where its weights are
+    origin: Config  # timm's config as it was found. It says where the weights are.
     preprocessing: Config  # a key that is missing is one that the source does not state
     arguments: dict[str, Any] = field(default_factory=dict)  # of its constructor
     labels: Config = field(default_factory=dict)  # label_names and label_descriptions
@@ -36,6 +43,20 @@ class ModelSpec:
     weights: Weights | nn.Module | None = None  # where they have been read already
     follows_size: bool = False  # whether the model is built for the size that the user asks for
     run_args: dict[str, Any] = field(default_factory=dict)  # of train.py, for a checkpoint
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """The height and width that it is fed. It is empty for bare weights, which state none."""
+        return tuple(self.preprocessing.get("input_size", ())[1:])
+
+    @property
+    def default_size(self) -> tuple[int, ...]:
+        """The height and width that timm would train it at, whatever its arguments."""
+        return tuple(self.origin["input_size"][1:])
+
+    @property
+    def channels(self) -> int:
+        return self.preprocessing["input_size"][0] if self.size else self.arguments.get("in_chans", 3)
 
     @property
     def num_classes(self) -> int:
@@ -54,12 +75,10 @@ class ModelSpec:
         if num_classes != self.num_classes:
             spec = self.with_new_head(stated_labels(self.origin, num_classes))
         notes, preprocessing = dict(spec.notes), dict(spec.preprocessing)
-        own_channels, *size = preprocessing.get("input_size") or [self.arguments.get("in_chans", 3)]
-        channels = arguments.get("in_chans", own_channels)
-        if channels != own_channels:
+        channels = arguments.get("in_chans", self.channels)
+        if channels != self.channels:
             notes["input_img_mode"] = None
-        if "img_size" in arguments:
-            size = list(to_2tuple(arguments["img_size"]))
+        size = to_2tuple(arguments["img_size"]) if "img_size" in arguments else self.size
         if size:
             preprocessing["input_size"] = (channels, *size)
         for key in ("mean", "std"):
@@ -88,11 +107,11 @@ def stated_labels(cfg: Config, num_classes: int) -> Config:
     return {"label_names": list(names), "label_descriptions": cfg.get("label_descriptions")}
 
 
-def spec_of_config(kind: str, cfg: Config) -> ModelSpec:
+def spec_of_config(format: Format, cfg: Config) -> ModelSpec:
     """What a `pretrained_cfg` states."""
     check_types(cfg)
     return ModelSpec(
-        kind=kind,
+        format=format,
         name=cfg["architecture"],
         origin=cfg,
         preprocessing=resolve_data_config(pretrained_cfg=cfg, use_test_size=True),
@@ -120,7 +139,7 @@ def spec_in_timm(source: ModelSource, architecture: Any, **changes: Any) -> Mode
     defaults = {key: value for key, value in variant_of(name).arguments.items() if key not in saved}
     if source.has_config:  # which has its own classes
         defaults["num_classes"] = saved.pop("num_classes", None) or cfg["num_classes"]
-    spec = spec_of_config("timm folder" if source.has_config else "name", cfg | {"architecture": name})
+    spec = spec_of_config(Format.TIMM_FOLDER if source.has_config else Format.NAME, cfg | {"architecture": name})
     return replace(spec, arguments=saved).with_arguments(**defaults)
 
 
