@@ -17,9 +17,10 @@ import torch
 import timm_refined
 from measure import make_parser, markdown, processor, ratio, seconds
 from timm_refined.commands.fit.head import fit_head
-from timm_refined.tools.photos.checks import Photo
 from timm_refined.tools.photos.features import DEFAULT_MODEL
-from timm_refined.tools.photos.groups import folds, group_photos
+from timm_refined.tools.photos.folds import folds
+from timm_refined.tools.photos.groups import group_photos
+from timm_refined.tools.photos.photo import Photo
 
 
 def against_a_forward_pass(photos: Path, name: str, rounds: int) -> list[str]:
@@ -53,7 +54,7 @@ def at_scale(rows: int, classes: int) -> list[str]:
     features = (torch.randn(rows, 768) + 0.1 * torch.randn(classes, 768)[labels]) @ mixing
     photos = [Photo(str(index), Path(), str(label), (1, 1), False) for index, label in enumerate(labels.tolist())]
     start = time.perf_counter()
-    for part in [[], *folds(group_photos(photos, features), frozenset())]:
+    for part in [[], *folds(group_photos(photos, features), frozenset(), {photo.label for photo in photos})]:
         others = torch.ones(rows, dtype=torch.bool)
         others[[int(photo.digest) for photo in part]] = False
         fit_head(features[others], labels[others], classes)

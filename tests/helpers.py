@@ -1,5 +1,6 @@
 """Narrow models and comparisons that many tests share."""
 
+import csv
 import io
 import itertools
 import json
@@ -19,7 +20,7 @@ import timm
 import torch
 import yaml
 from markdown_it import MarkdownIt
-from PIL import Image
+from PIL import Image, ImageEnhance
 from timm.utils import CheckpointSaver
 
 from timm_refined.cli.main import main
@@ -227,3 +228,26 @@ def from_folder(folder, **kwargs):
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def shots(root, objects, per_object, subfolders=False):
+    """Nearly equal photos of each object, whose class is chance."""
+    for number in range(objects):
+        folder = Path(root, "ab"[number % 2], f"object {number}" if subfolders else "")
+        folder.mkdir(parents=True, exist_ok=True)
+        for shot in range(per_object):
+            ImageEnhance.Brightness(photo(number)).enhance(1 + shot / 200).save(folder / f"{number}-{shot}.png")
+    return Path(root)
+
+
+def listed(split, copy="run-photos"):
+    """The originals of the photos on one side of a run's copy."""
+    with open(Path(copy, "originals.csv"), encoding="utf-8-sig") as file:
+        return {row["original"] for row in csv.DictReader(file) if row["copy"].startswith(split)}
+
+
+def checkpoint_of(config="run.yaml", folder=None, **flags):
+    """An untrained model, saved as train.py would save that of this run, started with these flags."""
+    run = yaml.safe_load(Path(config).read_text()) | flags
+    model = timm.create_model(run["model"], num_classes=run["num_classes"], **run["model_kwargs"])
+    return save_checkpoint(Path(folder or Path(run["output"], run["experiment"])), model, **run)

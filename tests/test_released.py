@@ -1,6 +1,7 @@
 """What earlier releases saved opens whole and gives the outputs that it gave. Never remake these files."""
 
 import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,20 @@ import timm
 import torch
 from safetensors.torch import load_file
 
-from helpers import TINY, as_flags, assert_close, from_folder, image_folders, kl, train_py
-from timm_refined import explain, publish
+from helpers import (
+    TINY,
+    as_flags,
+    assert_close,
+    command,
+    from_folder,
+    image_folders,
+    kl,
+    listed,
+    succeeded,
+    train_py,
+    written,
+)
+from timm_refined import evaluate, explain, publish
 from timm_refined.tools.load import load_model
 from timm_refined.tools.onnx_file import ExportedModel
 from timm_refined.tools.outputs import class_names, usage
@@ -101,3 +114,30 @@ def test_a_multi_label_folder_and_its_onnx_file_of_format_2():
     x = torch.randn(2, 3, 64, 64)
     assert_close(file(x), model(x), 1e-4)
     assert_recorded(model, "winter_vit_tiny", SECOND / "outputs.safetensors")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Photos, a run of one epoch on ten of them with its copy and its lock, and the folder that was published of it."""
+    monkeypatch.chdir(shutil.copytree(RELEASED.with_name("0.5.0"), tmp_path / "project"))
+
+
+@pytest.mark.parametrize("photos", ["photos", "run-photos/validation"])
+@pytest.mark.parametrize("model", ["model", "output/run/last.pth.tar"])
+def test_a_record_of_format_1_keeps_its_photos_out_of_a_score(model, photos, project):
+    assert evaluate(photos, model).photos == 2
+    with pytest.raises(ValueError, match="trained on all 10"):
+        evaluate("run-photos/train", model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [["--resume", "output/run/last.pth.tar"], ["--experiment", "again"]], ids=str)
+def test_a_run_of_0_5_0_trains_and_resumes(flags, project, scripts):
+    assert "Train: 1 " in succeeded(command("train", "run.yaml", "--epochs", 2, "--workers", 0, *flags)).stderr
+    assert evaluate("photos", f"output/{'again' if 'again' in flags else 'run'}/model_best.pth.tar").photos == 2
+
+
+def test_recipe_replaces_a_copy_of_0_5_0(project, without_download):
+    shutil.rmtree("output")
+    written("--data-dir", "photos", name="scratch")
+    assert len(listed(("train", "validation"))) == 12

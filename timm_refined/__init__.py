@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from .commands.explain.values import explain
     from .commands.export.export import export
     from .commands.fit.fit import fit
+    from .commands.predict import predict
     from .commands.publish.publish import publish
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "RefinedTransformer",
     "UnadaptedWeightsWarning",
@@ -31,6 +32,7 @@ __all__ = [
     "explain",
     "export",
     "fit",
+    "predict",
     "publish",
     "refined_small",
     "refined_tiny",
@@ -49,6 +51,7 @@ _LAZY = {
     "explain": ".commands.explain.values",
     "export": ".commands.export.export",
     "fit": ".commands.fit.fit",
+    "predict": ".commands.predict",
     "publish": ".commands.publish.publish",
 }
 

@@ -12,7 +12,7 @@ from helpers import call, narrow, save_checkpoint, save_sideways
 from timm_refined import evaluate, publish
 from timm_refined.cli.report import evaluation_lines
 from timm_refined.tools.images import open_image
-from timm_refined.tools.photos.decode import digest_of
+from timm_refined.tools.photos.photo import digest_of
 from timm_refined.tools.photos.record import RECORD, write_record
 from timm_refined.tools.plotting import save_figure
 from timm_refined.tools.scoring.figure import draw_evaluation
@@ -51,12 +51,16 @@ def test_folders_are_matched_by_name_and_the_most_confident_mistake_comes_first(
     assert evaluation.mistakes[0]["probability"] == pytest.approx(torch.e / (torch.e + 2))
     assert evaluation_lines(evaluation) == [
         "Accuracy: 62.5% of 8 photos (95% interval: 30.6% to 86.3%)",
-        "This score holds only for photos that the model has not trained on, and it has no whole record of those.",
+        "Always answering the commonest class would get 50.0%.",
+        "The photos that the model saw are not all known, so this score holds only if these are new.",
         "",
         "Classes, the worst first",
         "   50.0% of 4     red",
         "   50.0% of 2     green",
         "  100.0% of 2     bléu",
+        "",
+        "Accuracy by confidence",
+        "   75.0% of 4     answers with a probability of 50% or more",
         "",
         "Most confused",
         "       2  red, taken for green",
@@ -74,17 +78,53 @@ def test_the_interval_is_wilsons(right, expected):
     assert wilson_interval(right / 10, 10) == pytest.approx(expected, abs=1e-4)
 
 
+def test_the_interval_counts_groups_and_confident_answers_are_scored_apart():
+    answers = [(0, 0.995, "x"), (0, 0.9, "x"), (1, 0.7, "x"), (1, 0.4, "y")]
+    evaluation = score([Outcome("", 0, *answer) for answer in answers], ["a", "b"], [], "")
+    assert evaluation.interval == wilson_interval(0.5, 4**2 / (3**2 + 1))
+    assert evaluation.by_confidence == [
+        {"probability": 0.5, "photos": 3, "accuracy": 2 / 3},
+        {"probability": 0.7, "photos": 3, "accuracy": 2 / 3},
+        {"probability": 0.9, "photos": 2, "accuracy": 1},
+        {"probability": 0.99, "photos": 1, "accuracy": 1},
+    ]
+
+
+def test_subfolders_are_the_groups_of_the_interval(model, photos):
+    for path in list(photos.glob("*/*")):
+        (path.parent / path.stem).mkdir()
+        path.rename(path.parent / path.stem / path.name)
+    evaluation = evaluate(photos, model)
+    assert (evaluation.photos, evaluation.interval) == (8, wilson_interval(0.625, 8**2 / (9 + 9 + 1 + 1)))
+
+
+def test_a_photo_in_two_classes_is_left_out(model, photos):
+    shutil.copy(photos / "red/0.png", photos / "green/also.png")
+    evaluation = evaluate(photos, model)
+    assert evaluation.photos == 7
+    assert [line.partition(":")[0] for line in evaluation.skipped] == ["photos/green/also.png", "photos/red/0.png"]
+
+
+def test_a_test_folder_is_scored_unless_there_is_a_validation_folder(model, photos, caplog):
+    shutil.copytree(photos / "red", "all/train/red")
+    shutil.copytree(photos / "green", "all/test/green")
+    assert [each["label"] for each in evaluate("all", model).classes] == ["green"]
+    shutil.copytree(photos / "red", "all/val/red")
+    assert [each["label"] for each in evaluate("all", model).classes] == ["red"]
+    assert "not used: all/test" in caplog.text
+
+
 def test_the_picture_has_the_counts_and_both_labels(model, photos):
     matrix, mistakes = draw_evaluation(evaluate(photos, model, plot="a.png")).subfigs
     counts = {text.get_position(): text.get_text() for text in matrix.axes[0].texts}
     assert counts == {(0, 0): "2", (1, 0): "2", (1, 1): "1", (2, 1): "1", (2, 2): "2"}
-    assert mistakes.axes[0].get_title() == "labelled red\npredicted green, 58%"
+    assert mistakes.axes[0].get_title() == "3.png\nlabelled red\npredicted green, 58%"
     assert mistakes.axes[0].images[0].get_array()[0, 0].tolist() == [0, 255, 0]
     assert Image.open("a.png").width > 1000
 
 
 def test_a_thousand_classes_stay_readable(image, tmp_path):
-    outcomes = [Outcome(str(image), label, label // 2, 0.5) for label in range(1000)]
+    outcomes = [Outcome(str(image), label, label // 2, 0.5, label) for label in range(1000)]
     evaluation = score(outcomes, [f"$class_{index}^$" for index in range(1000)], [], "")
     assert len(evaluation_lines(evaluation)) < 50
     (figure := draw_evaluation(evaluation)).savefig(tmp_path / "a.png")
@@ -103,6 +143,7 @@ def test_what_is_not_scored_is_named_and_makes_the_exit_code_1(photos, capsys):
     out, err = capsys.readouterr()
     assert json.loads(out) | {"skipped": []} == clean
     assert [line.split(": ")[3] for line in err.splitlines()] == [
+        "photos/red/._0.png",
         "photos/Green ",
         "photos/loose.png",
         "photos/red/page.jpg",
@@ -149,7 +190,7 @@ def test_photos_in_the_record_are_left_out_whatever_their_name_and_metadata(phot
     write_record(Path("model"), [digest_of(open_image(path)) for path in photos.glob("red/*")])
     save_sideways(Image.open(photos / "red/0.png"), photos / "green/again.tif")
     evaluation = evaluate(photos, "model")
-    assert (evaluation.photos, evaluation.method) == (4, "Left out 5 photos that the model trained on.")
+    assert (evaluation.photos, evaluation.method[:18]) == (4, "Left out 5 photos ")
     rename(photos, "red", None, None)
     with pytest.raises(ValueError, match="trained on all 4 photos"):
         evaluate(photos, "model")
@@ -170,7 +211,7 @@ def test_a_record_that_was_saved_again_is_read_or_refused(encoding, newline, is_
 @pytest.mark.filterwarnings("error")
 def test_every_class_gets_a_label_of_its_own_that_can_be_drawn(image, caplog):
     names = ["고양이", "猫", "a very long class name, left", "a very long class name, right", "x" * 30, "x" * 31]
-    outcomes = [Outcome(str(image), label, (label + 1) % 6, 0.5) for label in range(6)]
+    outcomes = [Outcome(str(image), label, (label + 1) % 6, 0.5, label) for label in range(6)]
     figure = draw_evaluation(score(outcomes, names, [], ""))
     save_figure(figure, Path("a.png"))  # a missing glyph would be a warning
     labels = [text.get_text() for text in figure.subfigs[0].axes[0].get_yticklabels()]

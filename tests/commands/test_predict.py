@@ -11,9 +11,11 @@ from argparse import Namespace
 import pytest
 import timm
 import torch
+from PIL import Image
 from timm.models import save_for_hf
 
-from helpers import NARROW, SWIN, TINY, call, command, image_folders, narrow, photo
+import timm_refined
+from helpers import NARROW, SWIN, TINY, awkward_photos, call, command, from_folder, image_folders, narrow, photo
 
 LABELS = [f"kind {index}" for index in range(10)]
 
@@ -58,6 +60,28 @@ def test_json_holds_what_the_model_gives_with_its_own_preprocessing(model, predi
         }
         for image in range(11)
     ]
+
+
+def test_the_function_gives_the_items_of_the_command_for_paths_folders_and_images(predict, photos, tmp_path):
+    paths = [photos, *awkward_photos(tmp_path)]
+    expected = [json.loads(line) for line in predict(*paths, "--json", "--topk", 2)[1].splitlines()]
+    assert timm_refined.predict(paths, tmp_path / "model", 2) == expected
+    for path, item in zip(paths[1:], expected[-3:], strict=True):
+        with Image.open(path) as image:
+            first, second = timm_refined.predict([image, image], from_folder(tmp_path / "model"), topk=2)
+        assert first["path"] is None
+        assert (
+            first["predictions"] == second["predictions"] == [pytest.approx(p, abs=1e-5) for p in item["predictions"]]
+        )
+
+
+def test_the_function_skips_no_photo_in_silence(model, photos):
+    assert len(timm_refined.predict(photos / "00.png", model)) == 1
+    (photos / "broken.jpg").write_text("<html>")
+    with pytest.raises(ValueError, match=r"broken\.jpg"):
+        timm_refined.predict(str(photos), model)
+    with pytest.raises(TypeError, match="not Tensor"):
+        timm_refined.predict(torch.zeros(1, 3, 8, 8), model)
 
 
 def test_topk_beyond_the_classes_prints_them_all(predict, photos):

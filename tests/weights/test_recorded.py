@@ -14,7 +14,8 @@ from safetensors.torch import load_file, save_file
 from timm_refined.weights.adapter import SHIPPED
 
 RECORDED = Path(__file__).with_name("recorded.safetensors")
-TAGS = sorted(path.stem for path in SHIPPED.iterdir())
+# The transfer tag has the adapter of its source, and gives features.
+TAGS = sorted([*(path.stem for path in SHIPPED.iterdir()), "winter_vit_tiny.swin_in22k_transfer"])
 
 
 @torch.no_grad()
@@ -31,7 +32,7 @@ def test_every_pinned_tag_has_an_adapter():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error::timm_refined.UnadaptedWeightsWarning")
-@pytest.mark.parametrize("tag", [*TAGS, "winter_vit_conv_tiny.swin_in1k", "winter_vit_conv_tiny.swin_in22k_ft_in1k"])
+@pytest.mark.parametrize("tag", [*TAGS, *timm.list_pretrained("winter_vit_conv_tiny*")])
 def test_the_outputs_are_the_recorded_ones(hub, tag):
     recorded = load_file(RECORDED)
     torch.testing.assert_close(logits(tag, recorded["images"]), recorded[tag.replace("_conv", "")], atol=1e-5, rtol=0)

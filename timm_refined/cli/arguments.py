@@ -9,13 +9,14 @@ from timm.utils import ParseKwargs
 
 from .. import __version__
 from ..commands.adapt.adapt import EPOCHS, MAX_IMAGES
+from ..commands.predict import IMAGENET_MODEL
 from ..recipes import recipes
 from ..tools.photos.features import DEFAULT_MODEL
 from . import handlers
 
 _SOURCES = "a timm name, hf-hub:USER/NAME, a model folder or a checkpoint of train.py"
 _DEVICE = "such as cpu, cuda or mps (default: a GPU where there is one)"
-_PHOTOS = "a folder with CLASS/, or with train/CLASS/ and validation/CLASS/"
+_PHOTOS = "a folder with CLASS/ or CLASS/GROUP/, which may lie in train/ and validation/"
 Add = Callable[..., Any]
 
 
@@ -52,7 +53,7 @@ def _load_options(add: Add) -> None:
 
 def _predict(add: Add) -> None:
     add("paths", nargs="+", metavar="PATH", help="photos, and folders to search for them")
-    add("--model", default="winter_vit_tiny.swin_in1k", help=f"an export, {_SOURCES} (default: %(default)s)")
+    add("--model", default=IMAGENET_MODEL, help=f"an export, {_SOURCES} (default: %(default)s)")
     add("--topk", type=_positive, default=5, metavar="K", help="classes an image (default: %(default)s)")
     add("--json", dest="as_json", action="store_true", help="print one line of JSON an image")
     add("--device", help=_DEVICE)
@@ -92,15 +93,11 @@ def _recipe(add: Add) -> None:
     _model_kwargs(add, "its arguments, as in train.py")
     add("--data-dir", type=Path, metavar="PHOTOS", help=_PHOTOS)
     add("--class-map", type=Path, metavar="FILE", help="for a benchmark: the folders to train on, one a line")
-    add(
-        "--prepare",
-        type=Path,
-        metavar="DIR",
-        help="the place of the run's copy of the photos (default: beside --out, if needed)",
-    )
+    add("--prepare", type=Path, metavar="DIR", help="for the run's copy of the photos (default: FILE-photos)")
     add("--size", nargs=2, type=_positive, metavar=("H", "W"), help="of the input (default: the model's own)")
     add("--epochs", type=_positive, metavar="N", help="the length of the run (default: fitted to the photos)")
     add("--no-flips", action="store_true", help="never mirror a photo, as for left and right arrows")
+    add("--device", help=f"where photos are grouped by their looks, {_DEVICE}")
 
 
 def _train(add: Add) -> None:

@@ -17,18 +17,16 @@ from ..commands.explain.figure import draw
 from ..commands.explain.values import explain as explain_model
 from ..commands.export.export import export as export_model
 from ..commands.fit.fit import fit as fit_model
-from ..commands.predict import likeliest
+from ..commands.predict import each_prediction
 from ..commands.publish.publish import publish as publish_model
 from ..commands.recipe.choices import Choices
 from ..commands.recipe.recipe import write_recipe
-from ..commands.train import train_command
+from ..commands.train.train import train_command
 from ..recipes import recipes
 from ..tools.classifier import Classifier
 from ..tools.images import ImageError, open_image
 from ..tools.load import Options
 from ..tools.load.source import find_source, read_json
-from ..tools.photos.decode import read_photos
-from ..tools.photos.folders import find_images
 from ..tools.plotting import figure_class, legible, save_figure
 from ..tools.scoring.scores import Evaluation
 from ..tools.scripts import SCRIPTS, find_script
@@ -47,17 +45,9 @@ def predict(paths: list[str], model: str, topk: int, as_json: bool, device: str 
         failures.append(error)
         say("error", printable(str(error)))
 
-    photos = find_images(paths, report)
-    if not photos:
-        return 1
-    classifier = Classifier(model, device, Options(**options))
-    for path, logits in classifier.logits(read_photos(photos, classifier.prepare, report, "classifying"), report):
-        predictions = likeliest(classifier, logits, topk)
-        if as_json:
-            tqdm.write(json.dumps({"path": path, "predictions": predictions}))
-        else:
-            lines = [path, *(f"  {each['probability']:6.1%}  {each['label']}" for each in predictions)]
-            tqdm.write("\n".join(map(printable, lines)))
+    for item in each_prediction(paths, model, topk, device, Options(**options), report):
+        lines = [item["path"], *(f"  {each['probability']:6.1%}  {each['label']}" for each in item["predictions"])]
+        tqdm.write(json.dumps(item) if as_json else "\n".join(map(printable, lines)))
         sys.stdout.flush()
     return 1 if failures else 0
 
@@ -101,7 +91,7 @@ def explain(image: str, model: str, out: Path, point: list[int] | None, device: 
     explanation = explain_model(classifier.model, pixels[None].to(classifier.device), (x, y))
 
     lines = [classifier.model.pretrained_cfg["architecture"], ""]
-    predictions = likeliest(classifier, explanation.output[0].cpu(), 3)
+    predictions = classifier.likeliest(explanation.output[0].cpu(), 3)
     labels = legible([each["label"] for each in predictions], 60)
     lines += [f"{each['probability']:.1%}  {labels[each['label']]}" for each in predictions]
     caption = "\n".join(textwrap.fill(line, 28, subsequent_indent="    ", max_lines=3) for line in lines)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -41,8 +42,7 @@ def _run(argv: list[str]) -> int:
     return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(make_parser().parse_args(argv))
+def _dispatch(arguments: dict[str, Any]) -> int:
     command, modules, debug = arguments.pop("command"), arguments.pop("modules"), arguments.pop("debug")
     with ExitStack() as stack:
         try:
@@ -56,8 +56,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         except BrokenPipeError:  # the reader, such as `head`, has had enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
-        except KeyboardInterrupt:
-            return 130
         except torch.OutOfMemoryError as error:
             say("error", f"{str(error).splitlines()[0]} Try --device cpu.")
             return 1
@@ -67,3 +65,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             say("error", error)
             return 1
         return _run(script)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(vars(make_parser().parse_args(argv)))
+    except KeyboardInterrupt as stop:
+        if str(stop):
+            say("stopped", stop)
+        return 130

@@ -1,25 +1,35 @@
 """Scoring a model on a folder that has a folder of photos for each class."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import torch
 from timm.data import infer_imagenet_subset
-from torch import nn
+from torch import Tensor, nn
 
 from ..tools.classifier import Classifier
 from ..tools.config import Config
-from ..tools.images import ImageError
 from ..tools.load import Options
 from ..tools.load.labels import imagenet_labels
 from ..tools.notes import note, some
-from ..tools.outputs import class_names, has_class_names
-from ..tools.photos.decode import Decoded, read_photos
-from ..tools.photos.folders import ClassFolders, class_name, find_splits
+from ..tools.outputs import NOT_FINITE, class_names, has_class_names
+from ..tools.photos.checks import in_words
+from ..tools.photos.features import PhotoOutputs
+from ..tools.photos.folders import TEST, ClassFolders, Splits, class_name, find_split, find_splits, say_what_is_not_read
+from ..tools.photos.photo import Photo, in_two_classes, read_labelled, repeats
 from ..tools.photos.record import UNKNOWN, Record, read_record
 from ..tools.scoring.figure import check_plot, save_plot
-from ..tools.scoring.scores import Evaluation, outcome_of, score
+from ..tools.scoring.scores import Evaluation, Outcome, score, shared_groups_sentence
+
+
+def _find_splits(folder: Path) -> tuple[Splits, bool]:
+    """Beside `train` alone, `test` stands for the validation folder. Also returns whether it does."""
+    splits = find_splits(folder)
+    test = None if splits.validation or splits.train.folder == folder else find_split(folder, TEST)
+    return splits._replace(validation=test or splits.validation), bool(test)
 
 
 def _indices_by_name(names: Iterable[Iterable[str]]) -> dict[str, set[int]]:
@@ -43,7 +53,7 @@ def _check_numbers_are_known(folders: list[ClassFolders], cfg: Config) -> None:
 
 
 def _match(folders: ClassFolders, cfg: Config) -> tuple[dict[str, int], list[str]]:
-    """The model's class for each photo, and why the other photos have none."""
+    """The model's class for each class folder, and why the other folders and photos have none."""
     by_name = _indices_by_name([name] for name in cfg.get("label_names") or class_names(cfg))
     # A class also goes by its description, and by the name of each folder that a class map merged into it.
     by_other_name = _indices_by_name([shown, *shown.split(" + ")] for shown in class_names(cfg))
@@ -61,35 +71,42 @@ def _match(folders: ClassFolders, cfg: Config) -> tuple[dict[str, int], list[str
         f"{folders.folder / name}: no single class of the model has this name (photos: {len(folders.classes[name])})"
         for name in unknown
     ]
-    skipped += [f"{path}: it does not lie directly in the folder of a class" for path in folders.misplaced]
+    skipped += [f"{path}: it does not lie in the folder of a class" for path in folders.misplaced]
     skipped += [f"{path}: it holds files, but no photos" for path in folders.without_photos]
-    if folders.files.others:
-        note("passed over as no photos: %s", some(folders.files.others))
-    return {str(path): index for name, index in matched.items() for path in folders.classes[name]}, skipped
+    return matched, skipped
 
 
-def _new_photos(photos: Iterable[Decoded], record: Record, trained_on: list[str]) -> Iterator[Decoded]:
-    """Those that are not in the record. The paths of the others are added to `trained_on`."""
-    first_with_digest: dict[str, Path] = {}
-    repeats = []
-    for photo in photos:
-        path = Path(photo.path)
-        first = first_with_digest.setdefault(photo.digest, path)
-        if photo.digest in record:
-            trained_on.append(photo.path)
-        elif first.parent.parent == path.parent.parent:  # or it is a copy of a validation photo, which was scored
-            repeats += [] if first == path else [path]
-            yield photo
-    if repeats:
-        note("these repeat another photo, and count again: %s", some(repeats))
+def _answers(classifier: Classifier) -> PhotoOutputs:
+    """For each photo, the index of its likeliest class and the probability of that."""
+
+    def run(images: Tensor) -> Tensor:
+        probability, index = classifier.logits(images).softmax(1).max(1)
+        return torch.stack([index, probability], dim=1)
+
+    return PhotoOutputs(classifier.prepare, run, classifier.batch_size)
 
 
-def _method(record: Record, trained_on: int) -> str:
-    left_out = f"Left out {trained_on:,} photos that the model trained on."
-    if UNKNOWN not in record:
-        return left_out if trained_on else "The model trained on none of these photos."
-    caveat = "This score holds only for photos that the model has not trained on, and it has no whole record of those."
-    return f"{left_out} {caveat}" if trained_on else caveat
+def _without_copies_of_validation(photos: list[Photo]) -> list[Photo]:
+    """A validation photo is not scored a second time for lying in the training folder too."""
+    again = repeats(photos)
+    kept = [photo for photo in photos if again.get(photo, photo).is_validation == photo.is_validation]
+    if counted := [photo.path for photo in kept if photo in again]:
+        note("these repeat another photo, and count again: %s", some(counted))
+    return kept
+
+
+def _method(record: Record, trained_on: list[Photo], scored: list[Photo], shared_groups: list[str]) -> str:
+    sentences = [f"Left out {len(trained_on):,} photos that the model trained on."] if trained_on else []
+    if UNKNOWN in record:
+        sentences.append("The photos that the model saw are not all known, so this score holds only if these are new.")
+    else:
+        sentences.append("None of the scored files is in the model's record of its training photos.")
+        sentences.append("Edited copies and other shots of the same object are not recognised.")
+    groups = {photo.group for photo in scored if photo.group}
+    if groups:
+        sentences.append(f"The interval counts each of the {len(groups):,} subfolders as one group.")
+    shared = groups & {*shared_groups, *(photo.group for photo in trained_on)}
+    return " ".join([*sentences, shared_groups_sentence(sorted(shared))]).strip()
 
 
 def evaluate(
@@ -104,18 +121,18 @@ def evaluate(
 
     Args:
         folder: It has a folder of photos for each class, named as the model names that class. Or it has `train`
-            and `validation`, which each have those. Photos in the model's record of its training are left out.
+            and `validation` or `test`, which each have those. Photos in the model's record are left out.
         model: A timm name, a model folder, a checkpoint of train.py, an exported file, or a timm model.
         plot: A picture to write, with the confusion matrix and the worst mistakes.
         device: Where the model runs. The default is a GPU where there is one.
         options: What the source does not say, such as `labels`, `mean` and `std`. See `tools.load.Options`.
     """
-    splits, record = find_splits(Path(folder)), read_record(model)
-    # Only a whole record tells which photos of a training folder were held out.
-    folders = splits.present[:1] if UNKNOWN in record else splits.present
+    (splits, is_test), record = _find_splits(Path(folder)), read_record(model)
+    # Only a whole record tells which photos of a training folder were held out, and a test folder needs none of them.
+    folders = splits.present[:1] if UNKNOWN in record or is_test else splits.present
     if not folders[0].classes:
         example = f", unlike {folders[0].misplaced[0]}" if folders[0].misplaced else ""
-        raise ValueError(f"the photos must lie directly in the folder of their class, {Path(folder, 'CLASS')}{example}")
+        raise ValueError(f"the photos must lie in the folder of their class, {Path(folder, 'CLASS')}{example}")
     if plot:
         check_plot(Path(plot), splits)
     classifier = Classifier(model, device, Options(**options))
@@ -123,26 +140,45 @@ def evaluate(
         raise ValueError("the model may give a photo several labels or none, but a folder gives it exactly one")
 
     _check_numbers_are_known(folders, classifier.model.pretrained_cfg)
-    labels: dict[str, int] = {}
+    index_of: dict[str, int] = {}
     skipped: list[str] = []
+    paths: list[Path] = []
     for split in folders:
-        its_labels, its_skipped = _match(split, classifier.model.pretrained_cfg)
-        labels |= its_labels
+        matched, its_skipped = _match(split, classifier.model.pretrained_cfg)
+        index_of |= matched
         skipped += its_skipped
+        paths += [path for name in matched for path in split.classes[name]]
+    say_what_is_not_read(splits.root, folders)
 
-    def skip(error: ImageError) -> None:
-        skipped.append(str(error))
+    answers, new, trained_on = _answers(classifier), [], []
+    for photo, image in read_labelled(splits, classifier.prepare, lambda error: skipped.append(str(error)), paths):
+        if photo.digests & record:
+            trained_on.append(photo)
+        else:
+            new.append(photo)
+            answers.add(photo.digest, image)
+    doubtful = in_two_classes([photo._replace(label=classifier.names[index_of[photo.label]]) for photo in new])
+    scored = _without_copies_of_validation([photo for photo in new if photo.path not in doubtful])
+    skipped += in_words(doubtful)
 
-    trained_on: list[str] = []
-    photos = _new_photos(read_photos(list(labels), classifier.prepare, skip, "scoring"), record, trained_on)
-    outcomes = [outcome_of(path, labels[path], logits) for path, logits in classifier.logits(photos, skip)]
+    outcomes = []
+    for photo, (index, probability) in zip(scored, answers.of(scored).tolist() if scored else [], strict=True):
+        if math.isnan(probability):
+            skipped.append(f"{photo.path}: {NOT_FINITE}")
+        else:
+            group = photo.group or photo.digest
+            outcomes.append(Outcome(str(photo.path), index_of[photo.label], int(index), probability, group))
     for fault in skipped:
         note("not scored: %s", fault)
-    if trained_on and not outcomes:
-        raise ValueError(f"the model trained on all {len(trained_on):,} photos in {folder}, so a score needs new ones")
+    if trained_on and not new:
+        where = " and ".join(str(split.folder) for split in folders)
+        raise ValueError(f"the model trained on all {len(trained_on):,} photos in {where}, so a score needs new ones")
     if not outcomes:
         raise ValueError(f"no photo in {folder} could be scored")
-    evaluation = score(outcomes, classifier.names, skipped, _method(record, len(trained_on)))
+    method = _method(record, trained_on, scored, splits.shared_groups())
+    if is_test:
+        method = f"Scored {folders[0].folder}. {method}"
+    evaluation = score(outcomes, classifier.names, skipped, method)
     if plot:
         save_plot(evaluation, Path(plot))
     return evaluation

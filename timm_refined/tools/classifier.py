@@ -1,7 +1,5 @@
 """A model or an exported file, as a function from photos to logits."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +9,10 @@ from torch import Tensor, nn
 
 from .config import photo_transform
 from .device import batch_size, choose_device, parse_device
-from .images import ImageError
 from .load import Options, load_model
 from .load.source import find_source
 from .onnx_file import ExportedModel
-from .outputs import activation, check_pooled, class_names
-from .photos.decode import Decoded
+from .outputs import NOT_FINITE, activation, check_pooled, class_names
 
 
 def _tag_with_classes(model: object) -> str:
@@ -50,15 +46,18 @@ class Classifier:
             )
         self.prepare = photo_transform(cfg)
 
-    def logits(self, photos: Iterable[Decoded], report: Callable[[ImageError], None]) -> Iterator[tuple[str, Tensor]]:
-        """The path and the outputs of each photo that was read with `prepare`. One that fails is reported."""
-        photos = iter(photos)
-        while batch := list(islice(photos, self.batch_size)):
-            with torch.inference_mode():
-                outputs = self.model(torch.stack([photo.result for photo in batch]).to(self.device)).cpu()
-            check_pooled(outputs)
-            for photo, logits in zip(batch, outputs, strict=True):
-                if logits.isfinite().all():
-                    yield photo.path, logits
-                else:
-                    report(ImageError(photo.path, "the model's outputs are NaN or infinite"))
+    @torch.inference_mode()
+    def logits(self, images: Tensor) -> Tensor:
+        """For a batch of photos that have been through `prepare`."""
+        outputs = self.model(images.to(self.device)).cpu()
+        check_pooled(outputs)
+        return outputs
+
+    def likeliest(self, logits: Tensor, k: int) -> list[dict[str, Any]]:
+        """From the outputs for one photo."""
+        check_pooled(logits[None])
+        if not logits.isfinite().all():
+            raise ValueError(NOT_FINITE)
+        probabilities = logits.sigmoid() if self.activation == "sigmoid" else logits.softmax(0)
+        indices = logits.topk(min(k, len(logits))).indices.tolist()  # by logit, since a sigmoid rounds several to 1
+        return [{"index": i, "label": self.names[i], "probability": probabilities[i].item()} for i in indices]

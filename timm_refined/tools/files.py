@@ -1,5 +1,6 @@
 """Writing files whole or not at all."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -16,12 +17,6 @@ def check_writable(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise OSError(f"{existing} is no folder that you may write to")
-
-
-def check_no_checkpoints(folder: Path, advice: str) -> None:
-    """train.py would write over them."""
-    if any(folder.glob("*.pth.tar")):
-        raise ValueError(f"{folder} holds the checkpoints of an earlier run; {advice}")
 
 
 @contextmanager
@@ -48,3 +43,13 @@ def write_whole(path: Path, data: bytes) -> None:
         if path.exists():
             (temporary / path.name).chmod(path.stat().st_mode)
         os.replace(temporary / path.name, path)
+
+
+def with_checksum(text: str, comment: str) -> str:
+    """With a last line, from the template `comment`, by which we later know that nobody has edited the text."""
+    return text + comment.format(hashlib.sha256(text.encode()).hexdigest()[:8])
+
+
+def is_unedited(data: bytes, comment: str) -> bool:
+    text = data.decode(errors="replace")
+    return text == with_checksum(text.rpartition(comment.partition("{}")[0])[0], comment)

@@ -14,6 +14,7 @@ PROBLEM_TYPES = {
     "sigmoid": "multi_label_classification",
     "none": "regression",
 }
+NOT_FINITE = "the model's outputs are NaN or infinite"
 
 
 def task_of_problem(problem_type: object) -> str | None:

@@ -1,7 +1,9 @@
 """timm's scripts, which are in its repository and not in its package."""
 
+import ast
 import http.client
 import os
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -17,15 +19,27 @@ REPOSITORY = "https://raw.githubusercontent.com/huggingface/pytorch-image-models
 SCRIPTS = ("train.py", "validate.py", "inference.py", "benchmark.py", "onnx_export.py")
 
 
+def _is_a_script(source: bytes) -> bool:
+    """A proxy may answer with nothing, with JSON, which is Python too, or with a page of its own."""
+    try:
+        return any(isinstance(statement, ast.Import) for statement in ast.parse(source).body)
+    except (SyntaxError, ValueError):
+        return False
+
+
 def _download(name: str, path: Path) -> None:
+    advice = f"Set TIMM_SCRIPTS to a folder that holds {name}"
+    if not re.fullmatch(r"[\d.]+", timm.__version__):
+        raise OSError(f"timm {timm.__version__} is no release, so it has no tag to download {name} from. {advice}")
     address = f"{REPOSITORY}/v{timm.__version__}/{name}"
     note("downloading %s", address)
     try:
         with urlopen(address, timeout=30) as response:
             source = response.read()
-        compile(source, name, "exec")  # a proxy may answer with a page of its own
-    except (OSError, http.client.HTTPException, SyntaxError, ValueError) as error:
-        raise OSError(f"cannot download {address}: {error}. Set TIMM_SCRIPTS to a folder that holds {name}") from error
+    except (OSError, http.client.HTTPException) as error:
+        raise OSError(f"cannot download {address}: {error}. {advice}") from error
+    if not _is_a_script(source):
+        raise OSError(f"cannot download {address}: the answer is no Python script. {advice}")
     write_whole(path, source)
 
 
@@ -35,7 +49,7 @@ def find_script(name: str) -> Path:
         if folder and Path(folder, name).is_file():
             return Path(folder, name)
     cached = Path(torch.hub.get_dir(), "timm_refined", f"timm-{timm.__version__}", name)
-    if not cached.is_file():
+    if not cached.is_file() or not _is_a_script(cached.read_bytes()):
         _download(name, cached)
     return cached
 

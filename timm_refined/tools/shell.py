@@ -36,3 +36,9 @@ def import_flags(name: str) -> list[object]:
         return ["--import", module_name] if module_name else []
     file = Path(module.__file__)
     return ["--import", file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file]
+
+
+def train_words(model: str, processes: int) -> list[object]:
+    """The start of the command that trains this model, up to its config."""
+    launcher: list[object] = ["torchrun", "--nproc-per-node", processes, "-m", "timm_refined"]
+    return [*(launcher if processes > 1 else ["timm-refined"]), "train", *import_flags(model)]

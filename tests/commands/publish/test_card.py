@@ -4,7 +4,17 @@ import re
 import pytest
 from huggingface_hub import ModelCard
 
-from helpers import awkward_photos, call, code_blocks, from_folder, narrow, predictions, save_checkpoint
+from helpers import (
+    awkward_photos,
+    call,
+    code_blocks,
+    from_folder,
+    narrow,
+    photo,
+    predictions,
+    save_checkpoint,
+    save_sideways,
+)
 from timm_refined import publish
 
 
@@ -33,16 +43,16 @@ def trained(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_examples_print_what_predict_gives_for_awkward_photos(trained, args, transparency, tmp_path, capsys):
     publish(trained(**args), "model", transparency=transparency)
-    (_, with_timm), *others = code_blocks(tmp_path / "model" / "README.md", "python")
-    assert len(others) == ("input_img_mode" not in args)
-    for path in awkward_photos(tmp_path):
+    (_, with_predict), (_, with_timm) = code_blocks(tmp_path / "model" / "README.md", "python")
+    save_sideways(photo(), tmp_path / "phone.jpg")
+    for path in [tmp_path / "phone.jpg", *awkward_photos(tmp_path)]:
         expected = predictions(capsys, path.replace("photo.jpg"), "model")[0]
-        exec(with_timm, {})
-        assert capsys.readouterr().out.splitlines() == [f"{value:.1%} {name}" for name, value in expected.items()]
-        for _, with_transformers in others:
-            exec(with_transformers, {})
-            printed = ast.literal_eval(capsys.readouterr().out)
-            assert {entry["label"]: entry["score"] for entry in printed} == pytest.approx(expected, abs=1e-5)
+        exec(with_predict, {})
+        (item,) = ast.literal_eval(capsys.readouterr().out)
+        assert {entry["label"]: entry["probability"] for entry in item["predictions"]} == expected
+        if path.name in ("phone.jpg", "cut-out.png"):  # the short example leaves odd files to `predict`
+            exec(with_timm, {})
+            assert capsys.readouterr().out.splitlines() == [f"{value:.1%} {name}" for name, value in expected.items()]
 
 
 def test_it_has_the_preprocessing_and_the_score_but_no_install_by_name(trained, tmp_path):
@@ -56,15 +66,18 @@ def test_it_has_the_preprocessing_and_the_score_but_no_install_by_name(trained, 
 def test_a_licence_reaches_the_card_and_the_config_and_outlasts_edits_and_overwriting(trained, tmp_path, capsys):
     assert call("publish", trained(), "--out", "model", "--license", "CC-BY-4.0") == 0
     card = tmp_path / "model" / "README.md"
+    assert "starting weights" not in card.read_text()
     card.write_bytes(card.read_bytes().replace(b"\n", b"\r\n") + b"My words.")
     assert call("publish", trained(), "--out", "model", "--overwrite") == 0
     assert "keeping the licence of model, cc-by-4.0" in capsys.readouterr().err
     assert ModelCard.load(card).data.license == from_folder("model").pretrained_cfg["license"] == "cc-by-4.0"
+    assert "starting weights" in card.read_text()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_the_new_card_is_always_the_readme_and_no_earlier_one_is_lost(trained, tmp_path, encoding):
-    publish(trained(), "model", license="mit")
+def test_the_new_card_is_always_the_readme_and_only_an_edited_one_is_kept(trained, tmp_path, encoding):
+    publish(trained(crop_pct=0.5), "model", license="mit")
+    publish(trained(), "model", overwrite=True)  # over a card that differs, but that nobody edited
     card, edited = tmp_path / "model" / "README.md", {}
     written = card.read_text()
     for kept_as in ("README.old.md", "README.old1.md"):

@@ -106,7 +106,7 @@ def test_class_names_stay_text_in_the_card(checkpoint, tmp_path, monkeypatch):
     publish(checkpoint(), out, data_dir=data)
     card = ModelCard.load(out / "README.md")
     assert sorted(card.data.to_dict()) == ["library_name", "pipeline_tag", "tags"]
-    (_, usage), _ = code_blocks(out / "README.md", "python")
+    usage = "".join(code for _, code in code_blocks(out / "README.md", "python"))
     classes = code_blocks(out / "README.md", "text")[-1][1]
     assert classes.splitlines() == [f"{index}: {name!r}" for index, name in enumerate(sorted(names))]
     assert "import timm_refined" in usage
@@ -115,9 +115,14 @@ def test_class_names_stay_text_in_the_card(checkpoint, tmp_path, monkeypatch):
     exec(usage, {})
 
 
-def test_what_is_not_our_training_checkpoint_is_refused(checkpoint, out, tmp_path):
-    with pytest.raises(WeightsError, match="timm-refined adapt"):
-        publish(checkpoint(narrow(SWIN).state_dict(), model=SWIN), out)
+@pytest.mark.parametrize(("name", "arguments"), [("resnet18", {"channels": (8, 8, 8, 8)}), (SWIN, NARROW)])
+def test_the_checkpoint_of_any_timm_model_is_published(name, arguments, checkpoint, out):
+    model = timm.create_model(name, num_classes=3, **arguments)
+    publish(checkpoint(model.state_dict(), model=name, model_kwargs=arguments, num_classes=3), out)
+    assert_same_weights(from_folder(out), model)
+
+
+def test_weights_that_do_not_fit_or_name_no_model_are_refused(checkpoint, out, tmp_path):
     with pytest.raises(WeightsError, match=r"cbam=False; .*cbam=True"):
         publish(checkpoint(narrow("refined_tiny", cbam=False).state_dict()), out)
     torch.save(narrow("refined_tiny").state_dict(), tmp_path / "bare.pth")

@@ -1,6 +1,5 @@
 """What timm's own reader finds in the folder that `recipe` hands to train.py."""
 
-import csv
 import os
 import random
 import shutil
@@ -9,12 +8,25 @@ from pathlib import Path
 
 import pytest
 import timm
-from PIL import Image, ImageDraw, ImageEnhance
+from PIL import Image, ImageDraw
 
-from helpers import call, contents, edge_photos, image_folders, narrow, photo, save_checkpoint, save_sideways, written
-from timm_refined import publish
+from helpers import (
+    call,
+    checkpoint_of,
+    contents,
+    edge_photos,
+    image_folders,
+    listed,
+    narrow,
+    photo,
+    save_sideways,
+    shots,
+    written,
+)
+from timm_refined import fit, publish
 from timm_refined.tools.images import open_image
 from timm_refined.tools.photos.features import DEFAULT_MODEL
+from timm_refined.tools.photos.folds import folds
 from timm_refined.tools.photos.record import read_record
 
 pytestmark = pytest.mark.usefixtures("here", "without_download")
@@ -100,12 +112,11 @@ def test_train_py_reads_every_usable_photo_once_as_predict_sees_it_and_nothing_e
     assert contents(data) == before
 
 
-def test_clean_photos_are_read_where_they_lie(data, tmp_path):
-    (data / "validation").rename(data / "val")
-    (data / "validation").mkdir()
-    (data / "train" / "a" / ".DS_Store").touch()
-    run = written(*FLAGS)
-    assert (run["data_dir"], run["val_split"], (tmp_path / "run-photos").exists()) == ("photos", "val", False)
+def test_clean_photos_are_copied_too_and_without_out_the_recipe_names_the_copy(data, capsys):
+    assert written(*FLAGS)["data_dir"] == "run-photos"
+    assert call("recipe", "scratch", *FLAGS) == 0
+    assert "data_dir: scratch-photos\n" in capsys.readouterr().out
+    assert contents(Path("scratch-photos/train")) == contents(data / "train")
 
 
 def test_classes_may_have_the_names_of_splits(tmp_path):
@@ -119,7 +130,7 @@ def test_what_is_left_out_is_named_and_a_validation_photo_is_not_trained_on(data
     cut_short(data / "train/c/2.jpg")
     train, validation = read_by_timm()
     assert (len(train), validation) == (10, seen_by_predict(list(data.glob("validation/*/*"))))
-    said = capsys.readouterr().err, Path("run-photos/left-out.txt").read_text()
+    said = capsys.readouterr().err, Path("run-photos/originals.csv").read_text()
     assert all(name in text for name in ("a/scored.jpg", "a/1.jpg", "b/both.jpg", "c/2.jpg") for text in said)
 
 
@@ -147,11 +158,14 @@ def as_kaggle_has_it(data, *names):
     [
         (lambda data: replace_validation(data, shutil.copytree), "12 of the 12 training photos are validation"),
         (lambda data: replace_validation(data, os.symlink), "12 of the 12 training photos are validation"),
-        (lambda data: drawing((0, 0, 0, 0)).save(data / "train/a/ink.png"), "a plain square in photos/train/a/ink.png"),
+        (
+            lambda data: drawing((0, 0, 0, 0)).save(data / "train/a/ink.png"),
+            "a/ink.png. Give `fit` the flag --transparency white",
+        ),
         (lambda data: [(data / "train/raw").mkdir(), (data / "train/raw/a.cr2").touch()], "photos/train/raw/a.cr2"),
         (lambda data: [cut_short(path) for path in data.glob("train/b/*")], "class b has no photo left"),
         (lambda data: (data / "validation/b").rename(data / "validation/B"), "class B has validation photos, but no"),
-        (lambda data: shutil.copytree(data / "train/b", data / "train/a/2020"), "must lie directly in"),
+        (lambda data: shutil.copy(data / "train/b/0.jpg", data / "train"), "must lie in the folder of a class"),
         (lambda data: shutil.rmtree(data / "train"), "none named train"),
         (lambda data: as_kaggle_has_it(data, "train", "test"), "train and test in photos have no class folders"),
         (lambda data: as_kaggle_has_it(data, "Train_images", "val_images"), "have no class folders"),
@@ -173,37 +187,61 @@ def test_transparency_that_hides_nothing_is_no_fault(data):
     assert len(read_by_timm()[0]) == 14
 
 
-def originals(split, copy="run-photos"):
-    with open(Path(copy, "originals.csv"), encoding="utf-8-sig") as file:
-        return {row["original"] for row in csv.DictReader(file) if row["copy"].startswith(split)}
-
-
 def test_look_alikes_stay_on_one_side_and_metadata_do_not_redraw_it():
-    for number in range(30):
-        (folder := Path("photos", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
-        for shot in range(3):
-            ImageEnhance.Brightness(photo(number)).enhance(1 + shot / 200).save(folder / f"{number}-{shot}.png")
+    shots("photos", 30, 3)
     written(*FLAGS, name="scratch")
-    held_out = originals("validation")
+    held_out = listed("validation")
     assert 12 <= len(held_out) <= 24
-    assert {path[:-6] for path in held_out}.isdisjoint(path[:-6] for path in originals("train"))
+    assert {path[:-6] for path in held_out}.isdisjoint(path[:-6] for path in listed("train"))
     for path in Path("photos").glob("*/*"):
         save_sideways(Image.open(path).copy(), path)
     written(*FLAGS, name="scratch")
-    assert originals("validation") == held_out
+    assert listed("validation") == held_out
+
+
+@pytest.mark.parametrize("subfolders", [False, True])
+def test_it_holds_out_the_first_fold_of_fit(subfolders, small_folder, monkeypatch):
+    parts = []
+    monkeypatch.setattr("timm_refined.commands.fit.scoring.folds", lambda *args: parts.extend(folds(*args)) or parts)
+    fit(shots("photos", 20, 2, subfolders), "model", small_folder)
+    train, validation = read_by_timm()
+    assert listed("validation") == {str(photo.path) for photo in parts[0]}
+    assert (len(train) + len(validation), {name for name, _ in validation}) == (40, {"a", "b"})
+
+
+def test_a_group_that_is_held_out_for_one_class_leaves_the_others_too(data):
+    shutil.rmtree(data / "validation/c")
+    for path in list(data.glob("train/*/*")):
+        (path.parent / path.stem).mkdir()
+        path.rename(path.parent / path.stem / "same name.jpg")
+    written(*FLAGS, name="scratch")
+    moved = [Path(path).parts[2:4] for path in listed("validation") if "train" in path]
+    assert (sorted(label for label, _ in moved), len({group for _, group in moved})) == (["a", "b", "c"], 1)
+    assert len(list(Path("run-photos").glob("*/*/*"))) == 20
+
+
+def test_one_photo_a_class_asks_for_more_whatever_the_model_knows(capsys):
+    publish(narrow("refined_tiny", depths=(1,), num_classes=2), "start", labels=["a", "b"])
+    assert call("recipe", "finetune", "--data-dir", shots("photos", 2, 1), "--model", "start") == 1
+    assert "Add more photos" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_the_device_can_be_named(data, capsys):
+    assert call("recipe", "scratch", "--data-dir", "photos/train", "--device", "cuda:99") == 1
+    assert "cannot run on cuda:99" in capsys.readouterr().err
 
 
 def test_no_photo_is_held_out_that_the_starting_model_has_trained_on(tmp_path, capsys):
     image_folders(tmp_path / "all", "ab", 50).joinpath("train").rename("photos")
     written(*FLAGS, name="scratch")
-    trained = {Path(path).read_bytes() for path in originals("train")}
-    first = save_checkpoint(Path("output/run"), narrow("refined_tiny", num_classes=2))
+    trained = {Path(path).read_bytes() for path in listed("train")}
+    first = checkpoint_of()
     Path("photos/c").mkdir()
     for path in Path("photos/a").glob("[12]*"):  # a class is split
         path.rename(Path("photos/c", path.name))
     written(*FLAGS, "--model", first, "--prepare", "second-photos", out="second.yaml")
-    assert trained.isdisjoint(Path(path).read_bytes() for path in originals("validation", "second-photos"))
-    assert read_record(first) <= read_record("output/second/last.pth.tar")
+    assert trained.isdisjoint(Path(path).read_bytes() for path in listed("validation", "second-photos"))
+    assert read_record(first) <= read_record(checkpoint_of("second.yaml"))
     for path in Path("photos").glob("*/*"):
         if path.read_bytes() not in trained:
             path.unlink()
@@ -218,6 +256,7 @@ def test_without_the_pretrained_model_it_names_the_way_out(data, monkeypatch, ca
     monkeypatch.setattr("timm_refined.commands.recipe.hold_out.DEFAULT_MODEL", DEFAULT_MODEL)
     monkeypatch.setattr("timm_refined.weights.read.hf_hub_download", unreachable)
     written(*FLAGS, name="scratch")
+    written("--data-dir", shots("in subfolders", 4, 2, subfolders=True), name="scratch")
     assert call("recipe", "scratch", "--data-dir", "photos/train", "--out", "flat.yaml") == 1
     assert "a validation folder with every class avoids the need" in capsys.readouterr().err
 
@@ -227,7 +266,7 @@ def test_the_copy_has_real_files_and_follows_the_photos(data):
     photo(9).save(data / "train/a/phone.png")
     read_by_timm()
     assert not any(path.is_symlink() or path.stat().st_nlink > 1 for path in Path("run-photos").glob("*/*/*"))
-    assert originals("") == {str(path) for path in Path("photos").glob("*/*/*")}
+    assert listed(("train", "validation")) == {str(path) for path in Path("photos").glob("*/*/*")}
     assert Path("run-photos").stat().st_mode == data.stat().st_mode
     for change in (
         lambda: save_sideways(photo(8), data / "train/a/phone.jpg"),
@@ -300,3 +339,9 @@ def test_a_benchmark_reads_its_data_set_as_it_is(data):
     shutil.copy(data / "train/a/1.jpg", data / "train/b/both.jpg")
     save_sideways(photo(7), data / "train/a/phone.jpg")
     assert written(*FLAGS, name="tiny-imagenet")["data_dir"] == "photos"
+
+
+def test_a_benchmark_is_not_given_subfolders_that_train_py_would_take_for_classes(data, capsys):
+    shutil.move(data / "train/c", data / "train/a"), shutil.rmtree(data / "validation/c")
+    assert call("recipe", "tiny-imagenet", *FLAGS) == 1
+    assert "Add --prepare" in capsys.readouterr().err

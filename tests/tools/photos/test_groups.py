@@ -1,13 +1,11 @@
-import random
-from collections import Counter
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from timm_refined.tools.photos.checks import Photo
-from timm_refined.tools.photos.groups import folds, hold_out, look_alikes
+from timm_refined.tools.photos.groups import chains, group_photos, look_alikes
+from timm_refined.tools.photos.photo import Photo
 
 
 def literal_groups(features, labels):
@@ -40,34 +38,38 @@ def test_shots_of_one_object_form_one_group_and_a_constant_feature_does_no_harm(
     assert look_alikes(features, objects % 2).tolist() == objects.tolist()
 
 
-def groups_of(**sizes):
-    return [
-        [Photo(f"{label}{number}-{shot}", Path(), label, (1, 1), False) for shot in range(size)]
-        for label, each in sizes.items()
-        for number, size in enumerate(each)
-    ]
+def literal_chains(features, labels, ratio):
+    distances = (features[:, None] - features).norm(dim=2)
+    to_another = distances.where(labels[:, None] != labels, torch.inf).amin(1)
+    linked = (labels[:, None] == labels) & (distances < ratio * torch.minimum(to_another[:, None], to_another))
+    chain = torch.arange(len(labels))
+    while not chain.equal(spread := chain.where(linked, len(labels)).amin(1)):
+        chain = spread
+    return chain
 
 
-@pytest.mark.parametrize(
-    ("sizes", "expected"), [([1] * 16, 3), ([1, 1], 1), ([12, 4], 4), ([1, 9, 2, 4], 3), ([8, 8], 8), ([16], 0)]
-)
-def test_near_a_fifth_is_held_out_and_never_a_whole_class(sizes, expected):
-    assert len(hold_out(groups_of(a=sizes), frozenset())) == expected
+@pytest.mark.parametrize(("photos", "classes"), [(60, 3), (1200, 2)])
+def test_the_chains_are_those_of_the_literal_rule(photos, classes):
+    labels = torch.randint(classes, [photos])
+    features = torch.randn(photos, 3).double() + 2 * F.one_hot(labels, 3) + 50
+    chain = chains(features, labels, 0.6)
+    assert chain.equal(literal_chains(features, labels, 0.6))
+    assert classes < len(chain.unique()) < photos
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_no_group_is_cut_and_none_with_a_recorded_photo_is_scored(seed):
-    rng = random.Random(seed)
-    groups = groups_of(**{label: rng.choices(range(1, 7), k=rng.randint(2, 12)) for label in "abc"})
-    record = frozenset(rng.choice(group).digest for group in rng.sample(groups, seed % 4))
-    new = [group for group in groups if record.isdisjoint(photo.digest for photo in group)]
-    parts = folds(groups, record)
-    assert sorted(photo for part in parts for photo in part) == sorted(photo for group in new for photo in group)
-    for part in (*parts, hold_out(groups, record)):
-        assert sorted(part) == sorted(photo for group in new if group[0] in part for photo in group)
-        assert {group[0].label for group in groups if group[0] not in part} == set("abc")
+def grouped(features, labels, subfolders):
+    photos = [Photo(index, Path(), label, (1, 1), False, subfolders[index]) for index, label in enumerate(labels)]
+    return sorted([photo.digest for photo in group] for group in group_photos(photos, features))
 
 
-def test_each_fold_has_a_fifth_of_each_class():
-    parts = folds(groups_of(a=[1] * 10, b=[3, 2, 1, 3, 3, 3]), frozenset())
-    assert [Counter(photo.label for photo in part) for part in parts] == [{"a": 2, "b": 3}] * 5
+def test_a_burst_that_is_most_of_its_class_stays_whole():
+    scenes = torch.tensor([0] * 24 + [1, 2, 3] + [4] * 24 + [5, 6, 7])
+    features, labels = torch.randn(8, 300)[scenes] + 0.2 * torch.randn(54, 300), (scenes > 3).long()
+    assert len(look_alikes(features, labels)[:24].unique()) > 1  # which leaders alone would cut
+    groups = grouped(features, labels.tolist(), [None] * 54)
+    assert list(range(24)) in groups and list(range(27, 51)) in groups
+
+
+def test_subfolders_overrule_the_looks_and_only_the_other_photos_are_guessed():
+    features = torch.randn(4, 50)[[0, 0, 1, 1, 2, 3]]
+    assert grouped(features, "aaaabb", ["x", "y", None, None, "x", None]) == [[0, 4], [1], [2, 3], [5]]

@@ -8,13 +8,10 @@ from typing import Any
 from huggingface_hub.utils import validate_repo_id
 from torch import nn
 
-from ...models.variants import is_ours
 from ...tools.load import Options, load_model
-from ...tools.load.source import find_source
 from ...tools.photos.record import read_record
 from ...tools.save.card import model_card
 from ...tools.save.folder import check_named, check_output_dir, inherit_from_earlier_model, write_folder
-from ...weights.read import WeightsError
 from .hub import check_card, check_repo, log_in, upload
 
 
@@ -40,7 +37,7 @@ def publish(
     overwrite: bool = False,
     **options: Any,
 ) -> str | None:
-    """Write one of our models as a model folder. With `repo`, upload it and return its address.
+    """Write a timm model as a model folder. With `repo`, upload it and return its address.
 
     Args:
         checkpoint: A checkpoint of train.py, a model folder, bare weights, or a timm model, which is left as it is.
@@ -62,18 +59,13 @@ def publish(
     loaded = load_model(checkpoint, Options(**options))
     cfg, record = loaded.pretrained_cfg, read_record(checkpoint)
     check_named(loaded)
-    is_a_folder = not isinstance(checkpoint, nn.Module) and find_source(checkpoint).kind == "local-dir"
-    if not is_ours(cfg["architecture"]) and not is_a_folder:  # `fit` writes folders of any timm model
-        raise WeightsError(
-            f"{cfg['architecture']} is not one of our models. To convert a Swin, use `timm-refined adapt`."
-        )
     if cfg["mean"] is None or cfg["std"] is None:
         raise ValueError(f"give the --mean and --std of the {cfg['input_size'][0]} channels; 0 and 1 mean no scaling")
     if license:
         cfg["license"] = license.lower()
     if repo is None:
         inherit_from_earlier_model(loaded, out)
-        write_folder(loaded, out, model_card(loaded, out), record)
+        write_folder(loaded, out, model_card(loaded, out, licence_was_chosen=bool(license)), record)
         return None
 
     api = log_in(repo)  # whatever would stop the upload is found before anything is written
@@ -81,7 +73,7 @@ def publish(
         check_repo(api, repo, private, overwrite, Path(earlier))
         inherit_from_earlier_model(loaded, Path(earlier), repo)
     inherit_from_earlier_model(loaded, out)
-    card = model_card(loaded, out, repo)
+    card = model_card(loaded, out, repo, licence_was_chosen=bool(license))
     check_card(api, repo, card)
     write_folder(loaded, out, card, record)
     return upload(api, out, repo, private)

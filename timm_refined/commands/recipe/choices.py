@@ -19,6 +19,7 @@ class Choices:
     size: list[int] | None = None
     epochs: int | None = None
     no_flips: bool = False
+    device: str | None = None
 
     def __post_init__(self) -> None:
         if self.prepare and not self.data_dir:

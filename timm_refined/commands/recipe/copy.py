@@ -1,39 +1,34 @@
 """A folder in which train.py finds exactly the chosen photos: upright, and no larger than the run can use."""
 
-import csv
 import math
-import os
 import shutil
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from PIL import ExifTags, Image
+from PIL.PngImagePlugin import PngInfo
 from timm.data import is_img_extension
 
 from ...tools.config import Config
 from ...tools.files import check_writable, staging
-from ...tools.images import decode, flatten
+from ...tools.images import ORIGINAL, decode, flatten
 from ...tools.notes import note, some
-from ...tools.photos.checks import CheckedPhotos, Photo
-from ...tools.photos.decode import digest_of, in_threads
-from ...tools.photos.folders import class_name, is_system_file
+from ...tools.photos.checks import CheckedPhotos
+from ...tools.photos.decode import in_threads
+from ...tools.photos.folders import Splits, class_name, is_system_file
+from ...tools.photos.listing import HIDDEN, LIST, Entry, read_list, write_list
+from ...tools.photos.photo import Photo, hash_of_file
+from ...tools.runs import LOCKS, check_not_in_use
 
-ORIGINALS, LEFT_OUT = "originals.csv", "left-out.txt"
 SPLITS = ("train", "validation")
 MAX_ZOOM = 2  # a photo that is more than so many times the input's size is scaled down
-_TEXT: dict[str, Any] = {"encoding": "utf-8-sig", "errors": "surrogateescape", "newline": ""}
 
 
 class Copy(NamedTuple):
     folder: Path
     photos: CheckedPhotos
-    sizes: dict[Photo, tuple[int, int]]  # the width and height of each photo that is saved anew
-    interpolation: str
-
-
-def is_copy(folder: Path) -> bool:
-    return (folder / ORIGINALS).is_file()
+    cfg: Config  # the model's preprocessing, and the `scale` of the run's crops
 
 
 def _is_plain(path: Path) -> bool:
@@ -65,24 +60,18 @@ def _new_size(photo: Photo, cfg: Config) -> tuple[int, int] | None:
     return max(1, round(width * zoom / min(zooms))), max(1, round(height * zoom / min(zooms)))
 
 
-def changed_sizes(photos: CheckedPhotos, cfg: Config) -> dict[Photo, tuple[int, int]]:
-    """The photos that must be saved anew. `cfg` has the model's preprocessing, and the `scale` of the run's crops."""
-    sizes = {photo: _new_size(photo, cfg) for photo in photos.training + photos.validation}
-    return {photo: size or photo.size for photo, size in sizes.items() if size or not _is_plain(photo.path)}
-
-
 def check_place(copy: Path, photo_folders: list[Path]) -> None:
     """A copy replaces its folder whole, so that may hold nothing of the user's."""
     check_writable(copy)
     place = copy.resolve()
     if any(place.is_relative_to(each.resolve()) or each.resolve().is_relative_to(place) for each in photo_folders):
         raise ValueError(f"a copy in {copy} would lie among your photos, which are never changed; give --prepare DIR")
-    ours = set()
-    if is_copy(copy):
-        with open(copy / ORIGINALS, **_TEXT) as file:
-            ours = {ORIGINALS, LEFT_OUT, *(class_name(row[0]) for row in csv.reader(file) if row)}
+    check_not_in_use(copy)
+    ours = {class_name(entry.copy) for entry in read_list(copy)}
+    if ours:
+        ours |= {LIST, "left-out.txt"}  # a copy of release 0.5.0 has that too
     files = [path for path in copy.rglob("*") if path.is_symlink() or not path.is_dir()]
-    files = [path for path in files if not is_system_file(path.name)]
+    files = [path for path in files if not is_system_file(path.name) and not path.match(LOCKS)]
     if foreign := [path for path in files if class_name(path.relative_to(copy).as_posix()) not in ours]:
         raise ValueError(
             f"{copy} is for the run's copy of the photos, but recipe did not write {some(foreign[:3])}. "
@@ -90,13 +79,13 @@ def check_place(copy: Path, photo_folders: list[Path]) -> None:
         )
 
 
-def _places(copy: Copy) -> dict[str, Photo]:
+def _places(photos: list[Photo], sizes: dict[Photo, tuple[int, int]]) -> dict[str, Photo]:
     """Each photo by its path within the copy. No two differ only in case, which some disks ignore."""
     places, taken = {}, set()
-    for photo in copy.photos.training + copy.photos.validation:
+    for photo in photos:
         folder, name = f"{SPLITS[photo.is_validation]}/{photo.label}", class_name(photo.path.name)
-        name = f"{Path(name).stem}.png" if photo in copy.sizes else name
-        if f"{folder}/{name}".lower() in taken:
+        name = f"{Path(name).stem}.png" if photo in sizes else name
+        if f"{folder}/{name}".lower() in taken:  # as the photos of two subfolders may well be
             name = f"{photo.digest}{Path(name).suffix}"
         places[f"{folder}/{name}"] = photo
         taken.add(f"{folder}/{name}".lower())
@@ -113,28 +102,37 @@ def _swap(new: Path, copy: Path, old: Path) -> None:
             old.rename(copy)
 
 
-def _write_photo(photo: Photo, path: Path, copy: Copy) -> str:
-    """Returns the digest of what was written."""
-    if photo not in copy.sizes:
-        shutil.copyfile(photo.path, path)
-        return photo.digest
-    image = flatten(decode(photo.path), transparency="ignored")
-    image = image.resize(copy.sizes[photo], Image.Resampling[copy.interpolation.upper()])
-    image.save(path, compress_level=1)
-    return digest_of(image)
+def _write_photo(photo: Photo, new: Path, place: str, size: tuple[int, int] | None, interpolation: str) -> Entry:
+    digests = " ".join(sorted(photo.digests))
+    if size:
+        text = PngInfo()
+        text.add_text(ORIGINAL, digests)
+        image = flatten(decode(photo.path), transparency="ignored")
+        image.resize(size, Image.Resampling[interpolation.upper()]).save(new / place, compress_level=1, pnginfo=text)
+    else:
+        shutil.copyfile(photo.path, new / place)
+    return Entry(place, photo.path.as_posix(), "", photo.file_hash, hash_of_file(new / place), digests)
 
 
-def write_copy(copy: Copy) -> set[str]:
-    """Replace the folder once the new one is whole. Returns the digests of its training photos."""
-    places = _places(copy)
+def write_copy(copy: Copy, splits: Splits) -> list[Entry]:
+    """Replace the folder once the new one is whole. Returns its list."""
+    photos = copy.photos.training + copy.photos.validation
+    new_sizes = {photo: _new_size(photo, copy.cfg) for photo in photos}
+    sizes = {photo: size or photo.size for photo, size in new_sizes.items() if size or not _is_plain(photo.path)}
+    places = _places(photos, sizes)
     with staging(copy.folder.resolve().parent) as temporary:
         new = temporary / "new"
         for folder in {(new / place).parent for place in places}:
             folder.mkdir(parents=True)
-        digests = list(in_threads(lambda place: _write_photo(places[place], new / place, copy), [*places], "copying"))
-        with open(new / ORIGINALS, "w", **_TEXT) as file:
-            csv.writer(file).writerows([("copy", "original"), *((place, each.path) for place, each in places.items())])
-        (new / LEFT_OUT).write_bytes(os.fsencode("".join(f"{line}\n" for line in copy.photos.left_out)))
+
+        def write(place: str) -> Entry:
+            return _write_photo(places[place], new, place, sizes.get(places[place]), copy.cfg["interpolation"])
+
+        entries = list(in_threads(write, [*places], "copying"))
+        entries += [Entry("", path.as_posix(), why, hash_of_file(path)) for path, why in copy.photos.left_out.items()]
+        entries += [Entry("", path, HIDDEN) for split in splits.present for path in split.files.passed_over]
+        write_list(new, [entry._replace(folder=splits.root.as_posix()) for entry in entries])
+        check_not_in_use(copy.folder)  # time has passed
         _swap(new, copy.folder.resolve(), temporary / "old")
-    note("train.py reads a copy in %s, where %s and %s account for each photo", copy.folder, ORIGINALS, LEFT_OUT)
-    return {digest for digest, photo in zip(digests, places.values(), strict=True) if not photo.is_validation}
+    note("train.py reads a copy in %s, where %s accounts for each photo", copy.folder, LIST)
+    return entries

@@ -1,5 +1,6 @@
 """A recipe with the model and the classes written out. train.py stores them in each checkpoint of the run."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,16 +8,16 @@ import yaml
 
 from ...recipes import recipes
 from ...tools.config import as_notes, check_takes_photos
-from ...tools.files import check_no_checkpoints, write_whole
+from ...tools.files import write_whole
 from ...tools.load.spec import ModelSpec
 from ...tools.notes import note
-from ...tools.photos.checks import inherited_record
-from ...tools.photos.folders import read_splits
-from ...tools.photos.lock import lock_path, write_lock
-from ...tools.photos.record import Record, write_record
+from ...tools.photos.folders import in_timms_order, read_splits
+from ...tools.photos.listing import digests_in
+from ...tools.photos.record import RECORD, Record, inherited_record, read_record_file, run_of
+from ...tools.runs import check_not_in_use, checkpoints, write_run_record
 from .choices import IMAGENET, KINDS, Choices, Kind
-from .copy import write_copy
-from .data import Data, as_it_is, listed_classes, prepared
+from .copy import Copy, check_place, write_copy
+from .data import Data, as_it_is, listed_classes
 from .hold_out import choose_photos
 from .model import choose_model
 from .schedule import crops, schedule
@@ -26,12 +27,15 @@ from .text import as_text, check_replaceable
 
 def _output_settings(out: Path) -> dict[str, Any]:
     """A fixed folder, in which a stopped run finds its checkpoint."""
-    check_no_checkpoints(out.parent / "output" / out.stem, "give --out another name")
-    return {"output": (out.parent / "output").as_posix(), "experiment": out.stem}
+    folder = out.parent / "output" / out.stem
+    check_not_in_use(folder)
+    if checkpoints(folder):
+        raise ValueError(f"{folder} holds the checkpoints of an earlier run; give --out another name")
+    return {"output": folder.parent.as_posix(), "experiment": out.stem}
 
 
 def _find_data(
-    kind: Kind, recipe: dict[str, Any], spec: ModelSpec, choices: Choices, out: Path | None
+    kind: Kind, recipe: dict[str, Any], spec: ModelSpec, choices: Choices, copy: Path
 ) -> tuple[Data | None, Record]:
     """The photos, and the record that the run inherits."""
     if not choices.data_dir:
@@ -41,11 +45,13 @@ def _find_data(
     splits = read_splits(choices.data_dir)
     if not kind.is_for_own_photos and not choices.prepare:
         return as_it_is(splits, listed_classes(choices.class_map) if choices.class_map else None), Record()
-    start = choices.model if recipe.get("pretrained") else None
-    record = inherited_record(start, spec.labels, list(splits.train.classes)) if start else Record()
-    photos = choose_photos(splits, record, cfg)
-    run = recipe | schedule(kind, recipe, len(photos.training), choices.epochs)
-    return prepared(splits, photos, cfg | {"scale": run.get("scale")}, choices.prepare, out), record
+    check_place(copy, [splits.root] if choices.prepare else [split.folder for split in splits.present])
+    classes = in_timms_order(splits.train.classes)
+    record = inherited_record(choices.model or recipe["model"], spec, classes) if recipe.get("pretrained") else Record()
+    photos = choose_photos(splits, record, cfg, choices.device)
+    counts = len(photos.training), len(photos.validation)
+    run = recipe | schedule(kind, recipe, counts[0], choices.epochs)
+    return Data(splits, classes, counts, Copy(copy, photos, cfg | {"scale": run.get("scale")})), record
 
 
 def _class_settings(name: str, recipe: dict[str, Any], classes: list[str]) -> dict[str, Any]:
@@ -54,14 +60,15 @@ def _class_settings(name: str, recipe: dict[str, Any], classes: list[str]) -> di
     return {"num_classes": len(classes), "class_map": {name: index for index, name in enumerate(classes)}}
 
 
-def _write_photos(data: Data, record: Record, out: Path | None) -> None:
-    """The copy, and for a run with a folder of its own the record and the lock."""
-    if data.copy:
-        record |= write_copy(data.copy)  # a copy that was scaled has other pixels than its original
-    if data.photos and out:
-        record |= {photo.digest for photo in data.photos.training}
-        write_record(out.parent / "output" / out.stem, record)
-        write_lock(lock_path(out, out.stem), [data.splits.root, *([data.copy.folder] if data.copy else [])], record)
+def _write_records(run: dict[str, Any], trained_on: Record, inherited: Record) -> None:
+    """This run's, for a plain train.py. That of another run that is yet to train on the same copy may now be untrue."""
+    for file in Path(run["output"]).glob(f"*/{RECORD}"):
+        with suppress(ValueError):  # a damaged one is refused where it is read
+            record, stated = read_record_file(file)
+            is_outdated = stated.get("data folder") == run_of(run)["data folder"] and not trained_on <= record
+            if is_outdated and not checkpoints(file.parent):
+                file.unlink()
+    write_run_record(run, trained_on | inherited)
 
 
 def write_recipe(name: str, out: Path | None, choices: Choices) -> tuple[str, list[str]]:
@@ -78,7 +85,8 @@ def write_recipe(name: str, out: Path | None, choices: Choices) -> tuple[str, li
     output = _output_settings(file) if file else {}
 
     spec, settings = choose_model(kind, recipe, choices)
-    data, record = _find_data(kind, recipe, spec, choices, file)
+    copy = choices.prepare or (file.with_name(f"{file.stem}-photos") if file else Path(f"{name}-photos"))
+    data, inherited = _find_data(kind, recipe, spec, choices, copy)
     if data:
         settings |= data.folder_settings() | _class_settings(name, recipe, data.classes)
     elif choices.class_map:
@@ -93,8 +101,10 @@ def write_recipe(name: str, out: Path | None, choices: Choices) -> tuple[str, li
     text = as_text(name, recipes()[name], settings, command)
     if out:
         check_replaceable(out, text)
-    if data:
-        _write_photos(data, record, file)
+    if data and data.copy:
+        entries = write_copy(data.copy, data.splits)
+        if file:
+            _write_records(run, digests_in(entries, "train"), inherited)
     if out:
         write_whole(out, text.encode())
     return text, summary(run, data, command)

@@ -28,6 +28,8 @@ def schedule(kind: Kind, recipe: dict[str, Any], photos: int | None, epochs: int
         epochs = epochs or min(max(recipe["epochs"], fewest), most)
         is_short = epochs * updates_an_epoch <= SHORT_RUN
         settings["val_interval"] = epochs if is_short else math.ceil(epochs / MAX_VALIDATIONS)
+        if settings["val_interval"] > 1:  # so that an epoch which is not validated is saved too
+            settings["recovery_interval"] = updates_an_epoch
     if photos and kind.trains_all_from and photos >= kind.trains_all_from:
         settings |= {"layer_decay": None, "layer_decay_no_opt_scale": None}
     if epochs and kind.crops_after and epochs > kind.crops_after:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...tools.shell import import_flags, shell_line
+from ...tools.shell import import_flags, shell_line, train_words
 from .choices import Kind
 from .data import Data
 
@@ -15,8 +15,7 @@ def train_command(kind: Kind, run: dict[str, Any], out: Path | None) -> str:
     """For this machine. Where it has too few GPUs for the images of a step, gradients are summed over batches."""
     batches = (kind.images_a_step or run["batch_size"]) // run["batch_size"]
     gpus = math.gcd(batches, torch.cuda.device_count() or 1)
-    words: list[object] = ["torchrun", "--nproc-per-node", gpus, "-m", "timm_refined"] if gpus > 1 else ["timm-refined"]
-    words += ["train", *import_flags(run["model"]), out or "THIS_FILE"]
+    words = [*train_words(run["model"], gpus), out or "THIS_FILE"]
     if batches > gpus:
         words += ["--grad-accum-steps", batches // gpus]
     if "data_dir" not in run:

@@ -1,17 +1,14 @@
 """The YAML of a complete run."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-_CHECKSUM = "# recipe replaces this file only while it is unedited, which this checksum shows: "
+from ...tools.files import is_unedited, with_checksum
 
-
-def _with_checksum(body: bytes) -> bytes:
-    return body + f"{_CHECKSUM}{hashlib.sha256(body).hexdigest()[:8]}\n".encode()
+_CHECKSUM = "# recipe replaces this file only while it is unedited, which this checksum shows: {}\n"
 
 
 def as_text(name: str, recipe_text: str, settings: dict[str, Any], command: str) -> str:
@@ -24,11 +21,10 @@ def as_text(name: str, recipe_text: str, settings: dict[str, Any], command: str)
     given = {key: value for key, value in settings.items() if value is not None}
     # As lists in place of tuples, and in ASCII, since train.py reads the file in the locale's encoding.
     dumped = yaml.safe_dump(json.loads(json.dumps(given)), sort_keys=False, default_flow_style=None)
-    return _with_checksum("\n".join([*header, "", *kept, "", "# This run", dumped]).encode()).decode()
+    return with_checksum("\n".join([*header, "", *kept, "", "# This run", dumped]), _CHECKSUM)
 
 
 def check_replaceable(out: Path, text: str) -> None:
     earlier = out.read_bytes() if out.is_file() else b""
-    is_unedited = earlier == _with_checksum(earlier.rpartition(_CHECKSUM.encode())[0])
-    if earlier not in (text.encode(), b"") and not is_unedited:
+    if earlier not in (text.encode(), b"") and not is_unedited(earlier, _CHECKSUM):
         raise ValueError(f"{out} holds something else, perhaps your edits; delete it, or choose another name")

@@ -1,10 +1,8 @@
-"""Decoding many photos on all cores, and knowing each by its pixels."""
+"""Decoding many photos on all cores."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from PIL import Image
@@ -14,20 +12,6 @@ from ..images import ImageError, decode, our_limits
 
 MAX_THREADS = 8  # each may hold a photo of 100 megapixels
 CHUNK = 32
-
-
-class Decoded(NamedTuple):
-    path: Any
-    digest: str
-    size: tuple[int, int]  # the upright width and height
-    result: Any
-
-
-def digest_of(image: Image.Image) -> str:
-    """Of a decoded photo, so the same whatever the file's name, format and metadata."""
-    digest = hashlib.sha256(repr(image.size).encode())
-    digest.update(image.tobytes())
-    return digest.hexdigest()[:16]
 
 
 def in_threads(work: Callable[[Any], Any], items: Sequence[Any], task: str) -> Iterator[Any]:
@@ -43,19 +27,18 @@ def in_threads(work: Callable[[Any], Any], items: Sequence[Any], task: str) -> I
 
 
 def read_photos(
-    paths: Sequence[str | Path], work: Callable[[Image.Image], Any], report: Callable[[ImageError], None], task: str
-) -> Iterator[Decoded]:
-    """Each photo with what `work` makes of it. One that fails is reported, and the others go on."""
+    paths: Sequence[Any], work: Callable[[Any, Image.Image], Any], report: Callable[[ImageError], None], task: str
+) -> Iterator[Any]:
+    """What `work` makes of each path and its photo. One that fails is reported, and the others go on."""
 
-    def read(path: str | Path) -> Decoded | ImageError:
+    def read(path: Any) -> Any:
         try:
-            image = decode(path)
+            return work(path, decode(path))
         except ImageError as error:
             return error
-        return Decoded(path, digest_of(image), image.size, work(image))
 
-    for outcome in in_threads(read, paths, task):
-        if isinstance(outcome, ImageError):
-            report(outcome)
+    for result in in_threads(read, paths, task):
+        if isinstance(result, ImageError):
+            report(result)
         else:
-            yield outcome
+            yield result

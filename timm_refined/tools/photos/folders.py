@@ -1,7 +1,9 @@
-"""Which photos a folder holds, and their classes."""
+"""Which photos a folder holds, their classes and their groups."""
 
 import os
+import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +14,12 @@ from timm.data import is_img_extension
 from timm.utils import natural_key
 
 from ..images import ImageError
-from ..notes import some
+from ..notes import note, some
 
 _TRAIN = ("train", "training")
 _VALIDATION = ("validation", "val", "valid", "eval", "evaluation")  # the names that timm looks for
+TEST = ("test", "testing")
+_SPLIT = "(train|test|val|eval|dev|hold ?out)(ing|id|idation|uation)?( ?(set|data|dataset|images|photos|split))?"
 _NO_CLASSES = ("test", "test1", "testing", "val", "validation", "eval", "evaluation")  # beside a folder train
 
 
@@ -85,7 +89,8 @@ class ClassFolders:
     folder: Path
     files: Files
     classes: dict[str, list[Path]]  # the photos of each
-    misplaced: list[Path]  # photos that do not lie directly in the folder of a class
+    subfolders: dict[Path, str]  # for each photo that lies deeper, the name of the folder just below its class
+    misplaced: list[Path]  # photos that lie in no class's folder
     without_photos: list[Path]  # folders that hold only other files, such as a camera's raw ones
 
 
@@ -99,6 +104,24 @@ class Splits(NamedTuple):
         """The validation folder comes first, so that of two equal photos its own counts."""
         return [self.validation, self.train] if self.validation else [self.train]
 
+    def groups(self) -> dict[Path, str]:
+        """The group of each photo that has one. A subfolder that holds all of its class, such as `images`, is none."""
+        subfolders = {path: name for split in self.present for path, name in split.subfolders.items()}
+        names_by_class: dict[str, set[str | None]] = defaultdict(set)
+        groups = set()
+        for label, paths in (item for split in self.present for item in split.classes.items()):
+            names = {subfolders.get(path) for path in paths}
+            names_by_class[label] |= names - {None}
+            if len(names) > 1 or len(names_by_class[label]) > 1:
+                groups |= names_by_class[label]
+        return {path: name for path, name in subfolders.items() if name in groups}
+
+    def shared_groups(self) -> list[str]:
+        """Those that lie in both the training and the validation folder."""
+        groups = self.groups()
+        sides = [{groups[path] for path in split.subfolders if path in groups} for split in self.present]
+        return sorted(sides[0] & sides[1]) if self.validation else []
+
 
 def refuse(error: ImageError) -> NoReturn:
     raise error
@@ -107,33 +130,61 @@ def refuse(error: ImageError) -> NoReturn:
 def read_class_folders(folder: Path) -> ClassFolders:
     files = files_below(folder, refuse)
     classes: dict[str, list[Path]] = {}
-    misplaced = []
+    misplaced: list[Path] = []
+    subfolders = {}
     for photo in map(Path, files.photos):
-        if len(photo.parts) == len(folder.parts) + 2:
-            classes.setdefault(class_name(photo.parts[-2]), []).append(photo)
-        else:
-            misplaced.append(photo)
+        place = [class_name(name) for name in photo.parts[len(folder.parts) : -1]]
+        (classes.setdefault(place[0], []) if place else misplaced).append(photo)
+        if len(place) > 1:
+            subfolders[photo] = place[1]
     places = (Path(file).relative_to(folder).parts for file in files.others)
     names = sorted({parts[0] for parts in places if len(parts) > 1})
     without_photos = [folder / name for name in names if class_name(name) not in classes]
-    return ClassFolders(folder, files, classes, misplaced, without_photos)
+    return ClassFolders(folder, files, classes, subfolders, misplaced, without_photos)
 
 
-def _find_split(data_dir: Path, names: Sequence[str]) -> ClassFolders | None:
+def find_split(data_dir: Path, names: Sequence[str]) -> ClassFolders | None:
     """The first folder of such a name, in any case, that holds classes. One that holds photos is a class itself."""
     folders = sorted(path for path in data_dir.iterdir() if path.is_dir())
     candidates = (read_class_folders(path) for name in names for path in folders if path.name.lower() == name)
     return next((split for split in candidates if split.classes or split.without_photos), None)
 
 
+def _check_are_not_splits(folders: ClassFolders) -> None:
+    """`Train_set/cat` and `Test_set/cat` have the layout of two classes with groups, so only their names tell."""
+    nested = [name for name, paths in folders.classes.items() if not folders.subfolders.keys().isdisjoint(paths)]
+    words = {name: re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", name).lower().strip() for name in nested}
+    found = {name: match[1] for name in nested if (match := re.search(rf"\b{_SPLIT}\b", words[name]))}
+    # One such word within a longer name, as in test_tube, may be a class's.
+    if len(set(found.values())) > 1 or any(re.fullmatch(_SPLIT, words[name]) for name in found):
+        raise ValueError(
+            f"by their names, {some(list(found))} in {folders.folder} are splits and not classes. "
+            "Name the splits train and validation; if they are classes, give them other names"
+        )
+
+
 def find_splits(data_dir: Path) -> Splits:
     """The class folders in `train` and in any `validation`, or else those directly in `data_dir`."""
     if not data_dir.is_dir():
         raise ValueError(f"{data_dir} is not a folder")
-    train, validation = _find_split(data_dir, _TRAIN), _find_split(data_dir, _VALIDATION)
+    train, validation = find_split(data_dir, _TRAIN), find_split(data_dir, _VALIDATION)
     if validation and not train:
         raise ValueError(f"{data_dir} has a folder {validation.folder.name}, but none named train with class folders")
-    return Splits(data_dir, train or read_class_folders(data_dir), validation)
+    if not train:
+        train = read_class_folders(data_dir)
+        _check_are_not_splits(train)
+    return Splits(data_dir, train, validation)
+
+
+def say_what_is_not_read(root: Path, splits: list[ClassFolders]) -> None:
+    read = [split.folder for split in splits]
+    beside = [] if read == [root] else [path for path in root.iterdir() if path.is_dir()]
+    if hidden := [path for split in splits for path in split.files.passed_over]:
+        note("left out as hidden, or as a link in a circle: %s", some(hidden))
+    if others := [path for split in splits for path in split.files.others]:
+        note("left out as no photos: %s", some(others))
+    if unused := sorted(set(beside) - set(read)):
+        note("not used: %s", some(unused))
 
 
 def _check_are_classes(folders: ClassFolders) -> None:
@@ -155,7 +206,7 @@ def read_splits(data_dir: Path) -> Splits:
     for split in reversed(splits.present):
         if split.misplaced:
             example = split.folder / "CLASS"
-            raise ValueError(f"{some(split.misplaced)} must lie directly in the folder of a class, as in {example}")
+            raise ValueError(f"{some(split.misplaced)} must lie in the folder of a class, as in {example}")
         if split.without_photos:
             raise ValueError(
                 f"there are files but no photos in {some(split.without_photos)}, such as {_example_in(split)}. "

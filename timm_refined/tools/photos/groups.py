@@ -1,18 +1,17 @@
-"""Photos that look alike, such as several shots of one object. A score is true only if they stay on one side."""
+"""Groups of photos, such as the shots of one object: the user's subfolders, or else our guess from their looks."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..notes import note, some
-from .checks import Photo
-from .record import Record
+from .photo import Photo
 
-FOLDS = 5
 THRESHOLD = 0.4
+BURST, NEAR_COPY = 0.6, 0.5  # the ratios at which photos are chained
+BLOCK = 512  # rows at a time, so that their distances to all photos fit into memory
 Group = list[Photo]
 
 
@@ -23,7 +22,38 @@ def standardise(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return (features - mean).div_(deviation), mean, deviation
 
 
-def look_alikes(features: Tensor, labels: Tensor, threshold: float = THRESHOLD) -> Tensor:
+def _distance_to_another_class(features: Tensor, labels: Tensor) -> Tensor:
+    nearest = features.new_full([len(features)], torch.inf)
+    for start in range(0, len(features), BLOCK):
+        block, rest = slice(start, start + BLOCK), slice(start, None)  # earlier blocks have met this one
+        distances = torch.cdist(features[block], features[rest])
+        distances.masked_fill_(labels[block, None] == labels[rest], torch.inf)
+        nearest[block] = nearest[block].minimum(distances.amin(1))
+        nearest[rest] = nearest[rest].minimum(distances.amin(0))
+    return nearest
+
+
+def chains(features: Tensor, labels: Tensor, ratio: float) -> Tensor:
+    """The chain of each photo, as the index of its first photo.
+
+    Two photos of a class are linked if their distance is under `ratio` times that from either to another class.
+    """
+    features = features - features.mean(0)  # which changes no distance, but rounds them less
+    reach = ratio * _distance_to_another_class(features, labels)
+    chain = torch.arange(len(features))
+    for label in labels.unique():
+        (members,) = torch.where(labels == label)
+        for start in range(0, len(members), BLOCK):
+            block, rest = members[start : start + BLOCK], members[start:]
+            is_linked = torch.cdist(features[block], features[rest]) < reach[block, None].minimum(reach[rest])
+            for row in is_linked.fill_diagonal_(True):
+                joined = chain[rest[row]]
+                if joined.min() < joined.max():
+                    chain[torch.isin(chain, joined.unique())] = joined.min()
+    return chain
+
+
+def look_alikes(features: Tensor, labels: Tensor) -> Tensor:
     """The group of each photo, as the index of the photo that leads it.
 
     Within a class, and in the order given, a photo leads a group if its cosine with every leader so far is under the
@@ -35,68 +65,40 @@ def look_alikes(features: Tensor, labels: Tensor, threshold: float = THRESHOLD) 
         (members,) = torch.where(labels == label)
         unit = F.normalize(features[members] - features[members].mean(0), dim=1)
         nearest, leaders = torch.full([len(members)], -2.0), members.clone()
-        for block in torch.arange(len(members)).split(512):  # so that the cosines fit into memory
+        for block in torch.arange(len(members)).split(BLOCK):
             for index, cosines in zip(block, unit[block] @ unit.T, strict=True):
-                if nearest[index] < threshold:
+                if nearest[index] < THRESHOLD:
                     leaders = torch.where(cosines > nearest, members[index], leaders)
                     nearest = torch.maximum(nearest, cosines)
         groups[members] = leaders
     return groups
 
 
-def group_photos(photos: Sequence[Photo], features: Tensor, threshold: float = THRESHOLD) -> list[Group]:
-    """For photos in the order of their digests, which no name or date of a file changes."""
+def _labels(photos: Sequence[Photo]) -> Tensor:
     index_of = {label: index for index, label in enumerate({photo.label for photo in photos})}
-    leaders = look_alikes(features, torch.tensor([index_of[photo.label] for photo in photos]), threshold)
+    return torch.tensor([index_of[photo.label] for photo in photos])
+
+
+def _guess(features: Tensor, labels: Tensor, chosen: list[int]) -> list[int]:
+    """The group of each chosen photo. A burst is chained first, or it would be the mean that `look_alikes` removes."""
+    firsts, chain, sizes = chains(features, labels, BURST)[chosen].unique(return_inverse=True, return_counts=True)
+    means = features.new_zeros(len(firsts), features.shape[1]).index_add_(0, chain, features[chosen]) / sizes[:, None]
+    return look_alikes(means, labels[firsts])[chain].tolist()
+
+
+def group_photos(photos: Sequence[Photo], features: Tensor | None) -> list[Group]:
+    """For photos in the order of their digests, which no name or date changes. Without features nothing is guessed."""
+    loose = [index for index, photo in enumerate(photos) if not photo.group]
+    guesses = _guess(features, _labels(photos), loose) if loose and features is not None else loose
+    guessed = dict(zip(loose, guesses, strict=True))
     groups = defaultdict(list)
-    for photo, leader in zip(photos, leaders.tolist(), strict=True):
-        groups[leader].append(photo)
-    return [groups[leader] for leader in sorted(groups)]
+    for index, photo in enumerate(photos):
+        groups[photo.group or guessed[index]].append(photo)
+    return list(groups.values())
 
 
-def _new_groups(groups: list[Group], record: Record) -> dict[str, list[Group]]:
-    """By class, the groups that may be scored: no model has trained on them, and their class has another."""
-    count = Counter(group[0].label for group in groups)
-    by_class = defaultdict(list)
-    for group in groups:
-        if count[group[0].label] > 1 and record.isdisjoint(photo.digest for photo in group):
-            by_class[group[0].label].append(group)
-    if by_class and (unscored := sorted(count.keys() - by_class.keys())):
-        note("the score leaves out %s: a class needs a photo to train on, and a new one to score", some(unscored))
-    return by_class
-
-
-def check_some_are_scored(count: int, record: Record) -> None:
-    if not count and record:
-        raise ValueError(
-            "no photo is left to score, since the model that you start from has trained on these photos or on "
-            "look-alikes. Add new photos, or start from another model"
-        )
-    if not count:
-        raise ValueError("no class has a second photo to score; add more photos")
-
-
-def folds(groups: list[Group], record: Record) -> list[list[Photo]]:
-    """The photos that may be scored, in up to five parts that each hold about a fifth of every class."""
-    parts: list[list[Photo]] = [[] for _ in range(FOLDS)]
-    for _, new in sorted(_new_groups(groups, record).items()):
-        of_class = [0] * FOLDS
-        for group in sorted(new, key=len, reverse=True):
-            emptiest = min(range(FOLDS), key=lambda fold: (of_class[fold], len(parts[fold])))
-            parts[emptiest] += group
-            of_class[emptiest] += len(group)
-    return [part for part in parts if part]
-
-
-def hold_out(groups: list[Group], record: Record) -> list[Photo]:
-    """Near a fifth of each class, with at least one group on each side."""
-    sizes = Counter(photo.label for group in groups for photo in group)
-    held_out = []
-    for label, new in _new_groups(groups, record).items():
-        wanted, taken = sizes[label] / FOLDS, list[Photo]()
-        for group in new:
-            if len(taken) + len(group) / 2 <= wanted:  # it brings the count nearer
-                taken += group
-        smallest = min(new, key=len)
-        held_out += taken or smallest
-    return held_out
+def near_copies(photos: Sequence[Photo], features: Tensor) -> set[Photo]:
+    """The validation photos that chain to a training photo."""
+    chain_of = dict(zip(photos, chains(features, _labels(photos), NEAR_COPY).tolist(), strict=True))
+    trained = {chain for photo, chain in chain_of.items() if not photo.is_validation}
+    return {photo for photo, chain in chain_of.items() if photo.is_validation and chain in trained}

@@ -13,8 +13,10 @@ from ... import __version__
 from ...models.variants import VARIANTS, is_ours
 from ...weights.parts import parts_in
 from ..config import Config, image_mode, transparency
+from ..files import with_checksum
 from ..outputs import activation, class_names, usage
 
+CHECKSUM = "<!-- By this checksum timm-refined knows an unedited card, of which it keeps no copy: {} -->\n"
 _LISTED_CLASSES = 100
 
 
@@ -37,27 +39,12 @@ def _whose_architecture(model: Any) -> str:
 
 
 def _imports(architecture: str) -> str:
-    if not is_ours(architecture):
-        return ""
     if architecture not in VARIANTS:
         return "import timm_refined"
     module = VARIANTS[architecture].module
     if module != "__main__" and all(part.isidentifier() for part in module.split(".")):
         return f"import timm_refined\nimport {module}"
     return f"import timm_refined\n# Run the code that registers {architecture} here."
-
-
-def _photo_lines(cfg: Config) -> list[str]:
-    lines = [
-        'with open("photo.jpg", "rb") as file:  # given a path, Pillow scrambles some TIFFs that it has to turn',
-        '    photo = Image.open(file).convert("RGBA")',
-        "photo.getexif()  # reads the orientation, and keeps it",
-        "photo.info.clear()  # or Pillow writes the EXIF data again, and fails on odd tags",
-        "photo = ImageOps.exif_transpose(photo)",
-    ]
-    if transparency(cfg) == "white":
-        lines.append('photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo)')
-    return lines
 
 
 def _input_lines(cfg: Config) -> list[str]:
@@ -67,8 +54,10 @@ def _input_lines(cfg: Config) -> list[str]:
             'mean, std = (torch.tensor(model.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))',
             "image = (bands - mean) / std",
         ]
+    on_white = 'photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))'
     return [
-        *_photo_lines(cfg),
+        'photo = ImageOps.exif_transpose(Image.open("photo.jpg"))',
+        *([on_white] if transparency(cfg) == "white" else []),
         "transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))",
         f"image = transform(photo.convert({image_mode(cfg)!r}))",
     ]
@@ -87,50 +76,39 @@ def _output_lines(cfg: Config) -> list[str]:
 
 
 def _requirements(architecture: str) -> str:
-    if not is_ours(architecture):
-        return ""
-    text = f"timm knows this architecture through the `timm_refined` plugin, version {__version__} or later.\n"
-    text += "Install that from its source: it is not on PyPI, where a package of that name would be someone else's.\n"
-    text += "Import it before you use transformers too, which otherwise wrongly advises upgrading timm.\n"
+    text = f"The package `timm_refined`, version {__version__} or later, is not on PyPI, where a package of that name\n"
+    text += "would be someone else's. Install it from its source.\n"
+    if is_ours(architecture):
+        text += "Import it before you use timm or transformers, which know this architecture only through it.\n"
     if architecture in VARIANTS:
         text += "You also need the code that registers this variant, from the author of this model.\n"
     return text
 
 
-def _examples(cfg: Config, prefix: str, location: str) -> str:
-    imports = _imports(cfg["architecture"])
-    with_timm = [
+def _python(*lines: str) -> str:
+    return "\n".join(["```python", *lines, "```", "", ""])
+
+
+def _examples(cfg: Config, source: str) -> str:
+    imports, text = _imports(cfg["architecture"]), ""
+    if activation(cfg) != "none" and cfg["input_size"][0] in (1, 3):
+        text = _python(imports, "", f'print(timm_refined.predict("photo.jpg", {source!r}))') + "With plain timm:\n\n"
+    text += _python(
         "import timm",
-        imports,
+        *([imports] if is_ours(cfg["architecture"]) else []),
         "import torch",
         "from PIL import Image, ImageOps",
         "",
-        f"model = timm.create_model({prefix + location!r}, pretrained=True).eval()",
+        f"model = timm.create_model({source!r}, pretrained=True).eval()",
         *_input_lines(cfg),
         "with torch.no_grad():",
         "    output = model(image[None])[0]",
         *_output_lines(cfg),
-    ]
-    text = _requirements(cfg["architecture"])
-    text += "\n".join(["", "```python", *with_timm, "```", ""])
-    if activation(cfg) != "none" and image_mode(cfg) == "RGB":  # the pipeline turns every photo to RGB
-        photo = "\n".join(_photo_lines(cfg))
-        text += f"""
-With transformers:
-
-```python
-{imports}
-from PIL import Image, ImageOps
-from transformers import pipeline
-
-{photo}
-print(pipeline("image-classification", model={location!r})(photo.convert("RGB")))
-```
-"""
-    return text
+    )
+    return text + _requirements(cfg["architecture"])
 
 
-def model_card(model: Any, out: Path, repo: str | None = None) -> str:
+def model_card(model: Any, out: Path, repo: str | None = None, licence_was_chosen: bool = False) -> str:
     """For a loaded model that will lie in `repo`, or else in `out`."""
     cfg = model.pretrained_cfg
     names = class_names(cfg)
@@ -140,7 +118,7 @@ def model_card(model: Any, out: Path, repo: str | None = None) -> str:
         pipeline_tag="image-classification" if names else "image-feature-extraction",
         tags=["timm", "timm_refined", cfg["architecture"]],
     )
-    examples = _examples(cfg, "hf-hub:", repo) if repo else _examples(cfg, "local-dir:", out.resolve().name)
+    examples = _examples(cfg, f"hf-hub:{repo}" if repo else f"local-dir:{out.resolve().name}")
     text = f"""---
 {front_matter.to_yaml()}
 ---
@@ -160,10 +138,13 @@ divided by `crop_pct`, and crop it to `input_size`. A `crop_mode` of `squash` st
 Divide its pixels by 255, subtract `mean` and divide by `std`. The `activation` turns the outputs into probabilities.
 
 {_block(usage(cfg))}"""
+    if cfg.get("license") and not licence_was_chosen:
+        text += "\n## Licence\n\nThe licence above is that of the starting weights, or else of the model that this one "
+        text += "replaced.\nIts author can set another with `timm-refined publish --license`.\n"
     if cfg.get("description"):
         text += f"\n## Origin\n\n{_block({'description': cfg['description']})}"
     if names:
         text += f"\n## Classes\n\n{_block(dict(enumerate(names[:_LISTED_CLASSES])))}"
     if len(names) > _LISTED_CLASSES:
         text += "\nThe rest are in `config.json`.\n"
-    return text
+    return with_checksum(f"{text}\n", CHECKSUM)

@@ -18,11 +18,12 @@ from ...models.refined import RefinedTransformer
 from ...models.variants import VARIANTS
 from ...weights.calibrate import smooth_noise
 from ...weights.read import WeightsError
-from ..files import check_writable, staging
+from ..files import check_writable, is_unedited, staging
 from ..load.source import UNFINISHED, ModelSource, find_source, license_of, read_json
 from ..notes import note
 from ..outputs import PROBLEM_TYPES, activation, class_names, has_class_names
 from ..photos.record import RECORD, UNKNOWN, Record, write_record
+from .card import CHECKSUM
 
 CARD, CONFIG, WEIGHTS, ADAPTER = "README.md", "config.json", "model.safetensors", "adapter.safetensors"
 MODEL_FILES = (CARD, CONFIG, WEIGHTS, ADAPTER)  # all that is uploaded
@@ -112,8 +113,8 @@ def _check_reloads(model: Any, folder: Path) -> None:
         raise ValueError(f"the saved model would give other outputs. {advice}")
 
 
-def _keep_earlier_card(out: Path, card: str) -> None:
-    if (out / CARD).exists() and (out / CARD).read_bytes() != card.encode():
+def _keep_edited_card(out: Path) -> None:
+    if (out / CARD).exists() and not is_unedited((out / CARD).read_bytes(), CHECKSUM):
         names = (f"README.old{number or ''}.md" for number in itertools.count())
         kept = next(out / name for name in names if not (out / name).exists())
         (out / CARD).rename(kept)
@@ -144,7 +145,7 @@ def write_folder(model: Any, out: Path, card: str, record: Record, adapter: byte
         if record != {UNKNOWN}:
             write_record(new, record)
         _mark_unfinished(model, new, out)
-        _keep_earlier_card(out, card)
+        _keep_edited_card(out)
         for name in (CARD, WEIGHTS, ADAPTER, RECORD):
             if (new / name).exists():
                 os.replace(new / name, out / name)

@@ -17,9 +17,12 @@ ROWS, COLUMNS = 3, 4  # of thumbnails
 
 
 def _short_labels(evaluation: Evaluation) -> dict[str, str]:
-    """For each class in the picture. matplotlib would read what stands between dollar signs as a formula."""
-    of_mistakes = [each[key] for each in evaluation.mistakes[: ROWS * COLUMNS] for key in ("label", "predicted")]
-    labels = legible(_classes_to_show(evaluation) + of_mistakes, 19)
+    """For each class and file in the picture. matplotlib would read what stands between dollar signs as a formula."""
+    shown = evaluation.mistakes[: ROWS * COLUMNS]
+    labels = legible([Path(each["path"]).name for each in shown], 28)
+    labels |= legible(
+        _classes_to_show(evaluation) + [each[key] for each in shown for key in ("label", "predicted")], 19
+    )
     return {name: label.replace("$", r"\$") for name, label in labels.items()}
 
 
@@ -62,7 +65,8 @@ def _draw_mistakes(part: Any, evaluation: Evaluation, short: dict[str, str]) -> 
         thumbnail.thumbnail((256, 256))
         axes.imshow(thumbnail)
         predicted = f"{short[mistake['predicted']]}, {mistake['probability']:.0%}"
-        axes.set_title(f"labelled {short[mistake['label']]}\npredicted {predicted}", fontsize="x-small")
+        lines = [short[Path(mistake["path"]).name], f"labelled {short[mistake['label']]}", f"predicted {predicted}"]
+        axes.set_title("\n".join(lines), fontsize="x-small")
 
 
 def draw_evaluation(evaluation: Evaluation) -> Any:

@@ -1,0 +1,1 @@
+"""Starting timm's train.py on a run."""
