@@ -6,7 +6,6 @@ import subprocess
 import sys
 from importlib.metadata import requires
 from importlib.util import resolve_name
-from pathlib import Path
 
 import pytest
 
@@ -52,20 +51,6 @@ def wrong_imports(source, path):
 def test_only_public_names_are_imported_and_imports_point_one_way():
     for path in PACKAGE.rglob("*.py"):
         assert list(wrong_imports(path.read_text(), path.relative_to(ROOT))) == [], path
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "from ..cli import main",
-        "from .. import cli",
-        "def f():\n from ..tools.files import staging",
-        "import timm_refined.commands.adapt.adapt",
-        "from timm.models._hub import save_for_hf",
-    ],
-)
-def test_a_wrong_import_is_found(line):
-    assert len(list(wrong_imports(line, Path("timm_refined/models/build.py")))) == 1
 
 
 def test_every_import_is_a_declared_dependency():

@@ -6,6 +6,7 @@ import torch
 from helpers import assert_close, narrow
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(224, 224), (33, 47), (225, 301), (40, 600)], ids=str)
 def test_a_result_depends_neither_on_the_batch_nor_on_earlier_calls(model, size):
     x = torch.randn(5, 3, *size, dtype=torch.float64)

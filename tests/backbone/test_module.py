@@ -59,6 +59,7 @@ class Keep(nn.Module):
         return out
 
 
+@pytest.mark.slow
 def test_a_wrapper_sees_the_whole_batch_once_in_every_mode_and_what_it_keeps_stays(name):
     model, x = narrow(name), torch.randn(9, 3, 224, 224)
     keys = replace(model, nn.Linear | nn.LayerNorm | nn.GELU | nn.Conv2d, Keep)
@@ -80,6 +81,7 @@ def test_any_dropout_can_be_replaced(name, training):
     assert_close(model.train(training)(x), expected, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("either_attention")
 def test_attention_dropout_follows_its_own_mode(name):
     model, x = build(name, attn_drop_rate=0.5, drop_path_rate=0.0), images()
@@ -95,6 +97,7 @@ def test_attention_dropout_follows_its_own_mode(name):
     assert_close(model(x), expected, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unfused")
 def test_attention_extract_gives_a_map_for_every_block(name):
     model, x = build(name), images()

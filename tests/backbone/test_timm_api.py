@@ -15,6 +15,7 @@ def stage_outputs(model, x):
     return outputs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["list", "dict", "hook", "fx", "getter"])
 @pytest.mark.parametrize("indices", [(0, 1, 2, 3), (1, 2)])
 def test_every_route_to_features_gives_the_stages_outputs(name, model, route, indices):
@@ -53,6 +54,7 @@ def test_heads_and_pooling(name, model):
     assert narrow(name, num_classes=0, global_pool="")(x).shape == (2, 7, 7, 128)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("resize", "built"),
     [({"img_size": 448}, {"img_size": 448, "window_size": 14}), ({"img_size": (96, 160), "window_size": (3, 5)}, {})],
@@ -65,6 +67,7 @@ def test_set_input_size_gives_the_model_built_for_that_size(name, model, resize,
     assert_close(model(x), expected(x), 0)
 
 
+@pytest.mark.slow
 def test_grad_checkpointing_changes_no_gradient_and_keeps_less(model):
     x, results = torch.randn(2, 3, 224, 224), []
     for enabled in (False, True):
@@ -78,6 +81,7 @@ def test_grad_checkpointing_changes_no_gradient_and_keeps_less(model):
     assert_close(results[1][1], results[0][1], 1e-4)
 
 
+@pytest.mark.slow
 def test_built_on_meta_and_filled_later(name, model):
     empty = timm.create_model(name, **NARROW, num_classes=10, device="meta", dtype=torch.float64).eval()
     assert {(p.device.type, p.dtype) for p in empty.parameters()} == {("meta", torch.float64)}

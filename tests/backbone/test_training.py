@@ -17,6 +17,7 @@ def small(name, **kwargs):
     return narrow(name, img_size=(72, 100), **kwargs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", GPU])
 @pytest.mark.parametrize("dtype", HALF, ids=str)
 def test_autocast_stays_finite_on_black_and_huge_inputs(name, device, dtype):
@@ -53,6 +54,7 @@ def test_a_gpu_gives_the_cpus_outputs_and_gradients(name, device):
     assert_close(run(copy.deepcopy(model).to(device), x.to(device)), run(model, x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", GPU])
 def test_steps_with_a_gradient_scaler_lower_the_loss(name, device):
     """As `train.py --amp` trains. The scaler skips the first steps, until the gradients fit into float16."""
@@ -107,6 +109,7 @@ def test_a_batch_of_70_000_different_images_with_fused_attention(name):
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(logits.mean(), list(model.parameters())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", GPU])
 def test_training_is_repeatable(name, device, request):
     def train():

@@ -32,6 +32,7 @@ def argv(request, tmp_path):
     }[request.param]
 
 
+@pytest.mark.slow
 def test_the_cpu_can_be_chosen_over_a_gpu(argv, monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     assert call(*argv, "--device", "cpu") == 0
@@ -44,6 +45,7 @@ def test_a_device_that_is_not_there_gives_one_line(argv, device, hint, capsys):
     assert hint in line
 
 
+@pytest.mark.slow
 def test_a_lack_of_memory_gives_one_line_and_any_other_failure_its_traceback(argv, capsys):
     def fail(*_):
         raise error

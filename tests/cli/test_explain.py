@@ -34,6 +34,7 @@ def test_a_bad_image_gets_predicts_error(image, tmp_path, capsys):
     assert not (tmp_path / "figure.png").exists()
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_one_line_and_leaves_the_earlier_figure(image, tmp_path, capsys):
     save_for_hf(
         narrow("refined_tiny", depths=(2,)),

@@ -114,6 +114,7 @@ def test_a_test_folder_is_scored_unless_there_is_a_validation_folder(model, phot
     assert "not used: all/test" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_picture_has_the_counts_and_both_labels(model, photos):
     matrix, mistakes = draw_evaluation(evaluate(photos, model, plot="a.png")).subfigs
     counts = {text.get_position(): text.get_text() for text in matrix.axes[0].texts}
@@ -123,6 +124,7 @@ def test_the_picture_has_the_counts_and_both_labels(model, photos):
     assert Image.open("a.png").width > 1000
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_stay_readable(image, tmp_path):
     outcomes = [Outcome(str(image), label, label // 2, 0.5, label) for label in range(1000)]
     evaluation = score(outcomes, [f"$class_{index}^$" for index in range(1000)], [], "")
@@ -131,6 +133,7 @@ def test_a_thousand_classes_stay_readable(image, tmp_path):
     assert figure.subfigs[0].axes[0].images[0].get_array().shape == (20, 20)
 
 
+@pytest.mark.slow
 def test_what_is_not_scored_is_named_and_makes_the_exit_code_1(photos, capsys):
     publish(narrow("winter_vit_tiny", num_classes=3, **SMALL), "model", labels=LABELS)
     assert call("evaluate", photos, "--model", "model", "--json") == 0
@@ -196,6 +199,7 @@ def test_photos_in_the_record_are_left_out_whatever_their_name_and_metadata(phot
         evaluate(photos, "model")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "newline", "is_read"), [("utf-8-sig", "\r\n", True), ("utf-16", "\n", False), ("utf-8", ",", False)]
 )
@@ -208,6 +212,7 @@ def test_a_record_that_was_saved_again_is_read_or_refused(encoding, newline, is_
     assert ("of 7 photos" if is_read else "is damaged") in "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_every_class_gets_a_label_of_its_own_that_can_be_drawn(image, caplog):
     names = ["고양이", "猫", "a very long class name, left", "a very long class name, right", "x" * 30, "x" * 31]

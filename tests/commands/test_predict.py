@@ -109,6 +109,7 @@ def test_bad_files_are_named_and_the_others_classified(predict, photos, tmp_path
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["사진.png", 'a "b"\nc\x1b[2J.png', os.fsdecode(b"caf\xe9.png")])
 def test_any_file_name(predict, tmp_path, name):
     photo().save(tmp_path / name)
@@ -125,6 +126,7 @@ def test_a_grey_model_gets_grey_photos(predict, photos, tmp_path):
     assert (code, best["label"]) == (0, str(best["index"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -141,6 +143,7 @@ def test_a_bad_model_is_one_message(predict, photos, name, cause):
     assert cause in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["refined_tiny", SWIN, "test_resnet"])
 def test_a_checkpoint_brings_its_preprocessing(predict, photos, tmp_path, name):
     kwargs = {} if name == "test_resnet" else NARROW

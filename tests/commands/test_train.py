@@ -110,12 +110,14 @@ def test_a_model_is_written_over_only_by_its_own_run_going_on(run, started, caps
     assert Path("output/again", RECORD).read_text() == Path("output/run", RECORD).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tmp", "recovery_tmp"])
 def test_what_a_full_disk_left_of_the_first_save_is_no_checkpoint(name, run, started):
     Path(f"output/run/{name}.pth.tar").write_text("cut short")
     assert started("train", "run.yaml")[0][:3] == ["timm-scripts/train.py", "-c", "run.yaml"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("argv", "rank", "code"),
     [
@@ -209,6 +211,7 @@ def test_the_record_comes_back_after_its_folder_was_deleted(run, started):
     assert Path("output/run", RECORD).read_text() == record
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "said"),
     [
@@ -294,6 +297,7 @@ def test_a_timm_from_git_is_told_before_any_download(repository, monkeypatch, ca
     assert "no tag" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_imagenet_run_takes_1024_images_a_step_and_has_a_fixed_folder(capsys, monkeypatch):
     for gpus, command in [
         (0, "timm-refined train a.yaml --grad-accum-steps 4"),

@@ -40,7 +40,8 @@ def assert_literal(model, name, switches, x, num_heads=NARROW["num_heads"]):
     ],
 )
 def test_registered_with_the_designed_size(name, parameters, drop_path):
-    assert set(timm.list_pretrained(f"{name}.*")) == {f"{name}.swin_in1k", f"{name}.swin_in22k_ft_in1k"}
+    tags = ["swin_in1k", "swin_in22k_ft_in1k", *(["swin_in22k_transfer"] if "winter" in name else [])]
+    assert set(timm.list_pretrained(f"{name}.*")) == {f"{name}.{tag}" for tag in tags}
     assert timm.get_pretrained_cfg(name).tag == ("swin_in22k_ft_in1k" if name == "refined_small" else "swin_in1k")
     model = timm.create_model(name, device="meta")
     assert sum(parameter.numel() for parameter in model.parameters()) == parameters
@@ -68,6 +69,7 @@ def test_one_instance_matches_the_equations_at_any_size_in_any_order(name, large
         assert_literal(model, name, {}, torch.randn(1, 3, *size, dtype=torch.float64))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kwargs", "size"),
     [
@@ -155,6 +157,7 @@ def test_initial_values(name, deferred):
             assert value.std().item() == pytest.approx(0.02, rel=0.15), key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "switches"), SWITCHED, ids=str)
 def test_every_parameter_gets_a_gradient(name, switches):
     model = timm.create_model(name, **NARROW | {"embed_dim": 64}, drop_path_rate=0.0, **switches)
@@ -162,6 +165,7 @@ def test_every_parameter_gets_a_gradient(name, switches):
     assert [key for key, value in model.named_parameters() if value.grad is None or not value.grad.any()] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TINY)
 def test_a_narrow_model_overfits_a_small_batch(name):
     model = timm.create_model(name, **NARROW, num_classes=8, drop_path_rate=0.0)
@@ -242,6 +246,7 @@ def test_twice_the_width_and_size_of_swin_l_at_2048_px_is_within_the_limits():
     assert timm.create_model("refined_tiny", img_size=4096, device="meta", **large).num_features == 3072
 
 
+@pytest.mark.slow
 def test_torchs_counter_gives_the_flops_of_the_manual():
     page = (ROOT / "docs" / "weights.md").read_text(encoding="utf-8")
     counts = {}

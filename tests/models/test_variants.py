@@ -58,6 +58,7 @@ def checkpoint(path, model, name, **args):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_variant_uses_its_layer_and_reloads_under_its_own_name(name, x, tmp_path):
     model, calls = narrow(name), []
@@ -168,6 +169,7 @@ def test_a_shortcuts_parameters_learn_at_the_rate_of_the_patch_merging():
     assert group["layers.2.shortcut.reduction.weight"] == group["layers.2.downsample.reduction.weight"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "key", "unread"),
     [
@@ -192,6 +194,7 @@ def test_explain_reads_what_it_can_and_names_the_rest(name, key, unread, x):
     assert any("cannot be drawn: CBAM" in text for text in texts) == bool(unread)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gated", "branched"])
 def test_adapt_keeps_the_layer(name, swin, tmp_path):
     save_for_hf(swin, tmp_path / "swin")

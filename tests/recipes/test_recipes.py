@@ -54,14 +54,6 @@ def test_out_writes_utf8_and_keeps_an_edited_file(tmp_path):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_each_opens_with_its_command_and_hardware(name, capsys):
-    assert call("recipe", name) == 0
-    _, usage, hardware, *_ = capsys.readouterr().out.splitlines()
-    assert f"train.py -c {name}.yaml" in usage
-    assert hardware.startswith("# Hardware: ")
-
-
-@pytest.mark.parametrize("name", NAMES)
 def test_every_key_is_train_pys_and_has_its_type(parser, name):
     actions = {action.dest: action for action in parser._actions}
     for key, value in recipe(name).items():

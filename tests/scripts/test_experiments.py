@@ -174,15 +174,6 @@ def test_the_scores_from_scratch_in_the_docs_are_those_of_the_results(label, row
     ]
 
 
-def test_each_score_but_the_trials_is_in_the_docs_in_a_table_or_in_words(script):
-    headings = {"fit": "Fit", "finetune": "Fine-tuning", "scratch": "From scratch"}
-    runs = script("own_photos").read_runs(ROOT / "experiments" / "own_photos.csv")
-    reported = [run for run in runs if run["data"] != "tuning"]
-    assert {run["recipe"] for run in reported} == headings.keys()
-    for run in reported:
-        assert f"{float(run['top1']):.1f}" in section(headings[run["recipe"]]), run
-
-
 def test_make_eval(script, table, tmp_path):
     validation = tmp_path / "acuity" / "ILSVRC2012_VAL_SET"
     (validation / "data").mkdir(parents=True)

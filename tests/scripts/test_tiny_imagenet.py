@@ -110,6 +110,7 @@ def test_the_critical_values_of_students_t(script, t, freedom):
     assert script("tiny_imagenet_results").two_sided_p(t, freedom) == pytest.approx(0.05, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", [{"data": "3 classes"}, {"recipe": "40 epochs"}], ids=str)
 def test_unlike_runs_are_never_compared(script, table, results, tmp_path, other):
     results({"Swin": (1, [29, 30])})

@@ -50,6 +50,7 @@ def test_a_single_cluster_attends_as_swin_does_without_its_position_bias(swin, c
     assert_close(block(x), swin.layers[3].blocks[1](x), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TINY)
 def test_new_parameters_are_the_same_on_every_load_and_can_all_learn(name):
     swin = narrow(SWIN, embed_dim=64)

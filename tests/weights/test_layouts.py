@@ -15,6 +15,7 @@ def prefixed(prefix, weights):
     return {prefix + key: value for key, value in weights.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "model.", "net._orig_mod."])
 @pytest.mark.parametrize("library", ["timm", "torchvision"])
 def test_the_outputs_are_the_sources(library, prefix, tmp_path):
@@ -24,6 +25,7 @@ def test_the_outputs_are_the_sources(library, prefix, tmp_path):
     assert_close(load("winter_vit_tiny", file=tmp_path / "lightning.ckpt", **OFF).double()(x), swin.double()(x), 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["list", "hook", pytest.param("fx", marks=pytest.mark.slow), "getter"])
 @pytest.mark.parametrize("indices", [(0, 1, 2, 3), (0, 1)], ids=str)
 @pytest.mark.parametrize("name", [SWIN, *TINY])

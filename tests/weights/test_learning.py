@@ -43,6 +43,7 @@ def dependence(model, part, x):
     return (outputs[0] - outputs[1]).abs().max().item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["adamw", "lamb", "lars", pytest.param("muon", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", PARTS)
 def test_under_an_optimiser(name, optimiser, x):

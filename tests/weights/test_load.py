@@ -15,6 +15,7 @@ from timm_refined import WeightsError
 pytestmark = pytest.mark.filterwarnings("ignore::timm_refined.UnadaptedWeightsWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("name", "switches"), SWITCHED, ids=str)
 def test_our_own_weights_pass_through_unchanged(name, switches):
@@ -22,6 +23,7 @@ def test_our_own_weights_pass_through_unchanged(name, switches):
     assert_same_weights(load(name, model.state_dict(), **switches), model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", [{}, {"num_classes": 3}, {"features_only": True}], ids=str)
 @pytest.mark.parametrize(
     ("saved", "saved_kwargs", "wanted", "wanted_kwargs", "message"),
@@ -112,6 +114,7 @@ def test_resizing_gives_what_timm_gives_for_swin(kwargs):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TINY)
 @pytest.mark.parametrize(
     "saved", [{}, {"img_size": (32, 128)}, {"window_size": (3, 5)}, {"window_size": (1, 5)}], ids=str

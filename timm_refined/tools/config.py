@@ -62,6 +62,8 @@ def check_preprocessing(cfg: Config) -> None:
             f"the interpolation is {cfg['interpolation']!r}; give --interpolation, "
             f"which is one of {', '.join(INTERPOLATIONS)}"
         )
+    if cfg["crop_mode"] not in ("center", "squash", "border"):
+        raise ValueError(f"the crop_mode is {cfg['crop_mode']!r}, but timm knows center, squash and border")
     positive = [cfg["crop_pct"], *cfg["input_size"], *(cfg["std"] or ())]  # many bands may have no mean and std
     if not all(map(math.isfinite, [*positive, *(cfg["mean"] or ())])) or min(positive) <= 0:
         raise ValueError("the mean must be finite, and the size, std and crop_pct above 0")

@@ -96,6 +96,7 @@ def test_the_report_is_on_images_that_were_held_back(run, swin, tmp_path, monkey
     assert report.top1 == (swin(x).argmax(1) == model(x).argmax(1)).float().mean()
 
 
+@pytest.mark.slow
 def test_it_is_seeded_and_leaves_the_global_generators_alone(run, tmp_path):
     states = random.getstate(), torch.get_rng_state()
     run("refined_tiny", "first")
@@ -108,6 +109,7 @@ def test_it_is_seeded_and_leaves_the_global_generators_alone(run, tmp_path):
     assert first == same != other
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "switch"), [("refined_tiny", "cbam"), ("winter_vit_tiny", "ehsa")])
 def test_a_source_without_a_head_and_a_switch_off(run, tmp_path, name, switch):
     save_file(narrow(SWIN, num_classes=0, **SMALL).state_dict(), tmp_path / "swin.safetensors")
@@ -137,11 +139,13 @@ def test_the_source_is_not_overwritten(swin, images, tmp_path):
         adapt("refined_tiny", images, tmp_path / "swin", f"local-dir:{tmp_path / 'swin'}", overwrite=True)
 
 
+@pytest.mark.slow
 def test_our_own_arguments_reach_the_folder(run, tmp_path):
     run("refined_tiny", model_kwargs=SMALL | {"cluster_size": 8}, max_images=2)
     assert from_folder(tmp_path / "out").layers[0].blocks[1].attn.cluster.cluster_size == 8
 
 
+@pytest.mark.slow
 def test_bad_images_are_named_and_skipped(swin, images, tmp_path, capsys):
     (images / "broken.jpg").write_text("<html>")
     flags = ["--images", images, "--source", tmp_path / "swin.safetensors", "--out", tmp_path / "out", *as_flags(SMALL)]
@@ -194,6 +198,7 @@ def interrupt():
     raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [2, 5, 6])  # the phases have five and three steps
 def test_a_stopped_run_continues_to_the_same_result(run, at_step, stop, tmp_path, torch_cache):
     run("refined_tiny", "whole")
@@ -210,6 +215,7 @@ def test_a_stopped_run_continues_to_the_same_result(run, at_step, stop, tmp_path
     assert not saved.exists()
 
 
+@pytest.mark.slow
 def test_other_settings_do_not_continue_it(run, at_step):
     at_step(3, interrupt)
     with pytest.raises(KeyboardInterrupt):
@@ -219,6 +225,7 @@ def test_other_settings_do_not_continue_it(run, at_step):
     assert len(steps) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", [False, True])
 def test_a_lost_folder_loses_no_work_unless_a_photo_has_changed(run, at_step, images, tmp_path, changed):
     at_step(2, lambda: images.rename(tmp_path / "away"))
@@ -232,6 +239,7 @@ def test_a_lost_folder_loses_no_work_unless_a_photo_has_changed(run, at_step, im
     assert len(steps) == (8 if changed else 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [{"window_size": 2, "img_size": 32}, {"global_pool": "max"}], ids=str)
 def test_the_report_is_against_the_source_as_it_is(swin, images, tmp_path, arguments):
     save_for_hf(swin, tmp_path / "swin")

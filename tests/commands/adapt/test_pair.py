@@ -32,6 +32,7 @@ def follows(images, tmp_path):
     return follows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kwargs", "size"),
     [
@@ -51,11 +52,13 @@ def test_bare_weights_give_their_shape_and_the_rest_is_asked_for(follows, tmp_pa
     assert follows(tmp_path / "swin.safetensors", swin, (size, size), FED | {"size": (size, size)})["mean"][0] == 0.5
 
 
+@pytest.mark.slow
 def test_bare_weights_with_the_name_of_their_model(follows, tmp_path):
     save_file((swin := narrow(BASE_384)).state_dict(), tmp_path / "swin.safetensors")
     assert follows(tmp_path / "swin.safetensors", swin, (384, 384), {"base": BASE_384})["crop_pct"] == 1.0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kwargs", "size"),
     [(S3, {}, (224, 224)), (SWIN, {"img_size": (64, 160), "window_size": (3, 5), "global_pool": "max"}, (64, 160))],
@@ -69,6 +72,7 @@ def test_a_timm_folder(follows, tmp_path, name, kwargs, size):
         assert (said["activation"], said["image_mode"]) == ("sigmoid", "HSV")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "crop"), [({}, 1.0), ({"crop_pct": 0.8}, 0.8)])
 def test_a_checkpoint_brings_the_size_and_crop_of_the_model_that_it_names(follows, tmp_path, flags, crop):
     swin, args = narrow(BASE_384), Namespace(model=BASE_384, model_kwargs=NARROW, **flags)
@@ -103,6 +107,7 @@ def test_a_transformers_folder_brings_its_labels_size_window_and_processor(image
         adapt("winter_vit_tiny", images, tmp_path / "other", tmp_path / "swin")
 
 
+@pytest.mark.slow
 def test_the_source_is_resized_on_request(follows, tmp_path):
     save_for_hf(swin := narrow(SWIN), tmp_path / "swin", safe_serialization=True)
     swin.set_input_size(img_size=128, window_size=4)
@@ -134,12 +139,14 @@ def test_a_real_timm_name_gives_the_shipped_model(hub, images, tmp_path):
         assert from_folder(tmp_path / out).pretrained_cfg["label_names"][0] == "n01440764"
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_deits_trainer_is_bare_weights(follows, tmp_path):
     swin = narrow(SWIN)
     torch.save({"model": swin.state_dict(), "args": Namespace(model=SWIN, input_size=224)}, tmp_path / "deit.pth")
     follows(tmp_path / "deit.pth", swin, (224, 224), {"base": SWIN})
 
 
+@pytest.mark.slow
 def test_a_recent_checkpoint_brings_its_size_task_and_colours(follows, tmp_path):
     swin, kwargs = narrow(SWIN, img_size=64), NARROW | {"img_size": 64}
     path = save_checkpoint(tmp_path / "run", swin, model_kwargs=kwargs, task="multilabel", input_img_mode="HSV")
@@ -190,6 +197,7 @@ def test_a_prefix_or_a_revision_means_the_hub_whatever_lies_in_the_folder(images
     assert from_folder(tmp_path / "out").pretrained_cfg["label_names"][0] == label
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stated_in", ["config", "card"])
 def test_the_sources_licence_wins_over_that_of_the_folder_that_is_replaced(follows, tmp_path, stated_in):
     publish(narrow("refined_tiny", depths=(1,), img_size=32), tmp_path / "out", license="mit")

@@ -21,6 +21,7 @@ def count(figure, words):
     return sum(words in text.get_text().replace("\n", " ") for text in figure.findobj(Text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "parts"), [("refined_tiny", "CBAM"), ("winter_vit_tiny", "EHSA's gate, HLSA, stage skips")]
 )
@@ -31,6 +32,7 @@ def test_inactive_parts_are_named_once_and_not_drawn(name, parts):
     assert len(converted.subfigs[1].subfigs) == 2 < len(trained.subfigs[1].subfigs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "part"), [("refined_tiny", "CBAM"), ("winter_vit_tiny", "EHSA"), ("winter_vit_tiny", "HLSA")]
 )
@@ -49,6 +51,7 @@ def test_the_weights_of_the_point_are_what_is_drawn(name, row):
     assert 0 < drawn.count() <= 54  # the rest of the photo stays clear
 
 
+@pytest.mark.slow
 def test_overlays_line_up_with_the_photo():
     figure = figure_of(narrow("refined_tiny"))
     shown = figure.subfigs[0].axes[0].images[0].get_array()
@@ -84,6 +87,7 @@ def test_a_point_outside_and_a_model_with_nothing_to_draw_are_refused():
         figure_of(narrow("winter_vit_tiny", ehsa=False, hlsa=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["refined_tiny", "winter_vit_tiny"])
 @pytest.mark.parametrize("stages", [1, 3])
 def test_every_heading_lies_within_the_figure(name, stages):

@@ -20,6 +20,7 @@ def inputs_of(module):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "switches"), SWITCHED, ids=str)
 def test_it_changes_no_output_and_leaves_nothing_behind(name, switches, x):
     model = narrow(name, **switches).double()
@@ -76,6 +77,7 @@ def literal_groups(block, z):
     return groups
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("either_attention")
 @pytest.mark.parametrize("name", [*TINY, SWIN])
 @pytest.mark.parametrize("point", [(0, 0), (50, 21), (91, 67)])  # the shift wraps the first; the last is beside padding

@@ -60,6 +60,7 @@ def test_the_folder_gives_the_score_that_was_told_and_every_tool_takes_it(name, 
     assert evaluate(photos, "published").method.startswith("Left out 18 photos that the model trained on.")
 
 
+@pytest.mark.slow
 def test_a_name_sees_the_edge_of_a_photo_and_a_folder_keeps_its_centre_crop(name):
     edge_photos(Path("photos"))
     assert fit("photos", "whole", name).accuracy == evaluate("photos", "whole").accuracy == 1
@@ -68,6 +69,7 @@ def test_a_name_sees_the_edge_of_a_photo_and_a_folder_keeps_its_centre_crop(name
     assert from_folder("centre").pretrained_cfg["crop_pct"] == 0.8
 
 
+@pytest.mark.slow
 def test_shots_of_one_object_do_not_flatter_the_score(name):
     """The classes are chance, so only a head that has seen another shot of an object can know it."""
     shots("photos", 30, 4)
@@ -98,6 +100,7 @@ def test_a_group_on_both_sides_is_named(name):
     assert "Only these classes had new groups to score: b." in Path("model/README.md").read_text()
 
 
+@pytest.mark.slow
 def test_near_copies_in_a_validation_folder_are_counted_and_the_others_scored_alone(name):
     shots("photos/train", 20, 2)
     for number in range(20):
@@ -112,6 +115,7 @@ def test_near_copies_in_a_validation_folder_are_counted_and_the_others_scored_al
     assert result.accuracy_without_near_copies == 1 - len(new_mistakes) / 20 < result.accuracy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per_class", [1, 6])
 def test_one_video_a_class_gives_a_model_without_a_score_and_the_way_to_one(per_class, name, capsys):
     publish(narrow("winter_vit_tiny", num_classes=2, **SMALL), "knows them", labels=["a", "b"])
@@ -122,6 +126,7 @@ def test_one_video_a_class_gives_a_model_without_a_score_and_the_way_to_one(per_
     assert next(iter(predictions(capsys, "photos/b/1-0.png", "model")[0])) == "b"
 
 
+@pytest.mark.slow
 def test_it_says_why_it_scores_few_photos_after_a_model_that_saw_most(name):
     fit(shots("photos", 8, 2, subfolders=True), "first", name)
     result = fit(shots("photos", 10, 2, subfolders=True), "second", "first")
@@ -129,12 +134,14 @@ def test_it_says_why_it_scores_few_photos_after_a_model_that_saw_most(name):
     assert "16 of them are not scored, since the model to start from has trained on them" in result.method
 
 
+@pytest.mark.slow
 def test_a_model_whose_logits_have_a_second_source_is_refused(photos):
     volo = timm.create_model("volo_d1_224", img_size=32)
     with pytest.raises(ValueError, match="alone gives its logits"):
         fit(photos, "model", volo)
 
 
+@pytest.mark.slow
 def test_a_model_inherits_the_record_and_only_new_photos_are_scored(name, photos):
     fit(photos / "train", "first", name)
     with pytest.raises(ValueError, match=r"no photo is left to score.* Add new photos, or leave out --model"):
@@ -154,6 +161,7 @@ def test_the_record_has_no_path_and_does_not_outlast_its_model(name, photos):
     assert not Path("model", RECORD).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
 def test_timms_own_models_work_and_their_card_is_true(architecture, photos, capsys):
     save_for_hf(timm.create_model(architecture, num_classes=0), "start", safe_serialization=True)
@@ -194,6 +202,7 @@ def test_what_cannot_work_is_refused_in_one_line_and_nothing_is_written(flags, c
     assert (cause in line, contents(tmp_path)) == (True, before)
 
 
+@pytest.mark.slow
 def test_bfloat16_is_used_where_the_processor_has_it(name, photos, monkeypatch):
     kinds = []
     with torch.nn.modules.module.register_module_forward_hook(

@@ -55,6 +55,7 @@ def test_the_examples_print_what_predict_gives_for_awkward_photos(trained, args,
             assert capsys.readouterr().out.splitlines() == [f"{value:.1%} {name}" for name, value in expected.items()]
 
 
+@pytest.mark.slow
 def test_it_has_the_preprocessing_and_the_score_but_no_install_by_name(trained, tmp_path):
     publish(trained(crop_pct=0.8, eval_metric="top5"), "model")
     text = (tmp_path / "model" / "README.md").read_text()
@@ -63,6 +64,7 @@ def test_it_has_the_preprocessing_and_the_score_but_no_install_by_name(trained, 
     assert not re.search("https?:|pip install|validation", text)
 
 
+@pytest.mark.slow
 def test_a_licence_reaches_the_card_and_the_config_and_outlasts_edits_and_overwriting(trained, tmp_path, capsys):
     assert call("publish", trained(), "--out", "model", "--license", "CC-BY-4.0") == 0
     card = tmp_path / "model" / "README.md"
@@ -74,6 +76,7 @@ def test_a_licence_reaches_the_card_and_the_config_and_outlasts_edits_and_overwr
     assert "starting weights" in card.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_the_new_card_is_always_the_readme_and_only_an_edited_one_is_kept(trained, tmp_path, encoding):
     publish(trained(crop_pct=0.5), "model", license="mit")

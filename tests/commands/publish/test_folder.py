@@ -86,6 +86,7 @@ def test_the_source_is_never_overwritten(out, tmp_path, source):
         publish(tmp_path / source, out, overwrite=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replaces", [False, True])
 @pytest.mark.parametrize("stop", [1, 2, 3])
 def test_a_stop_between_two_files_leaves_no_mixed_model_and_the_retry_works(out, stop, replaces, monkeypatch):

@@ -80,6 +80,7 @@ def test_a_real_run_reloads_as_it_was_validated(scripts, tmp_path, out, capsys, 
     assert "%  class 10\n" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("force_cpu", [False, True])
 def test_it_holds_the_weights_that_were_validated_and_says_which(checkpoint, out, force_cpu, caplog):
     plain, ema = narrow("refined_tiny"), narrow("refined_tiny")
@@ -88,6 +89,7 @@ def test_it_holds_the_weights_that_were_validated_and_says_which(checkpoint, out
     assert ("taking the trained weights" if force_cpu else "taking the moving average") in caplog.text
 
 
+@pytest.mark.slow
 def test_nothing_of_the_source_carries_over_and_a_new_head_can_be_asked_for(checkpoint, out, tmp_path):
     model = narrow("refined_tiny", num_classes=1000)
     publish(checkpoint(model.state_dict(), model="refined_tiny.swin_in1k", data_dir=str(tmp_path / "gone")), out)
@@ -99,6 +101,7 @@ def test_nothing_of_the_source_carries_over_and_a_new_head_can_be_asked_for(chec
     assert from_folder(out, num_classes=4).get_classifier().out_features == 4
 
 
+@pytest.mark.slow
 def test_class_names_stay_text_in_the_card(checkpoint, tmp_path, monkeypatch):
     names = ["```\n# heading", "<img src=x> [link](x) {{ 7 * 7 }}", "---\nlicense: mit\n---"]
     data = image_folders(tmp_path / "data", names, 1)
@@ -115,6 +118,7 @@ def test_class_names_stay_text_in_the_card(checkpoint, tmp_path, monkeypatch):
     exec(usage, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "arguments"), [("resnet18", {"channels": (8, 8, 8, 8)}), (SWIN, NARROW)])
 def test_the_checkpoint_of_any_timm_model_is_published(name, arguments, checkpoint, out):
     model = timm.create_model(name, num_classes=3, **arguments)
@@ -196,6 +200,7 @@ def test_a_failed_upload_says_why_and_keeps_the_folder(checkpoint, out, fake_hub
     assert (sorted(contents(out)), fake_hub.files) == (FILES, {})
 
 
+@pytest.mark.slow
 def test_a_model_from_the_users_own_loop_is_published_and_left_as_it_is(out):
     model = narrow("refined_tiny", in_chans=13, img_size=(32, 96)).to(memory_format=torch.channels_last).train()
     model.head.fc = torch.nn.Linear(model.num_features, 3)

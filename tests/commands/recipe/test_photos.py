@@ -82,6 +82,7 @@ def add_photo(folder, seed, rng):
     return [] if kind in ("hidden", "checkpoints", "cut", "twice") else [path]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_train_py_reads_every_usable_photo_once_as_predict_sees_it_and_nothing_else(seed, tmp_path):
     rng, data, seeds = random.Random(seed), tmp_path / "photos", iter(range(1000))
@@ -112,6 +113,7 @@ def test_train_py_reads_every_usable_photo_once_as_predict_sees_it_and_nothing_e
     assert contents(data) == before
 
 
+@pytest.mark.slow
 def test_clean_photos_are_copied_too_and_without_out_the_recipe_names_the_copy(data, capsys):
     assert written(*FLAGS)["data_dir"] == "run-photos"
     assert call("recipe", "scratch", *FLAGS) == 0
@@ -119,6 +121,7 @@ def test_clean_photos_are_copied_too_and_without_out_the_recipe_names_the_copy(d
     assert contents(Path("scratch-photos/train")) == contents(data / "train")
 
 
+@pytest.mark.slow
 def test_classes_may_have_the_names_of_splits(tmp_path):
     image_folders(tmp_path / "all", ["train", "valid"]).joinpath("train").rename("photos")
     assert list(written(*FLAGS)["class_map"]) == ["train", "valid"]
@@ -152,6 +155,7 @@ def as_kaggle_has_it(data, *names):
     shutil.rmtree("sorted")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["recipe", "scratch", "--out", "run.yaml", "--data-dir"], ["fit", "--out", "out"]])
 @pytest.mark.parametrize(
     ("spoil", "cause"),
@@ -181,12 +185,14 @@ def test_what_cannot_be_mended_is_refused_and_nothing_is_written(
     assert list(tmp_path.iterdir()) == [data]
 
 
+@pytest.mark.slow
 def test_transparency_that_hides_nothing_is_no_fault(data):
     drawing((255, 255, 255, 0)).save(data / "train/a/on white.png")
     drawing("black").save(data / "train/a/opaque.png")
     assert len(read_by_timm()[0]) == 14
 
 
+@pytest.mark.slow
 def test_look_alikes_stay_on_one_side_and_metadata_do_not_redraw_it():
     shots("photos", 30, 3)
     written(*FLAGS, name="scratch")
@@ -199,6 +205,7 @@ def test_look_alikes_stay_on_one_side_and_metadata_do_not_redraw_it():
     assert listed("validation") == held_out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subfolders", [False, True])
 def test_it_holds_out_the_first_fold_of_fit(subfolders, small_folder, monkeypatch):
     parts = []
@@ -231,6 +238,7 @@ def test_the_device_can_be_named(data, capsys):
     assert "cannot run on cuda:99" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_no_photo_is_held_out_that_the_starting_model_has_trained_on(tmp_path, capsys):
     image_folders(tmp_path / "all", "ab", 50).joinpath("train").rename("photos")
     written(*FLAGS, name="scratch")
@@ -249,6 +257,7 @@ def test_no_photo_is_held_out_that_the_starting_model_has_trained_on(tmp_path, c
     assert "Add new photos" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_without_the_pretrained_model_it_names_the_way_out(data, monkeypatch, capsys):
     def unreachable(*_, **__):
         raise OSError("no connection")
@@ -261,6 +270,7 @@ def test_without_the_pretrained_model_it_names_the_way_out(data, monkeypatch, ca
     assert "a validation folder with every class avoids the need" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_copy_has_real_files_and_follows_the_photos(data):
     save_sideways(photo(7), data / "train/a/phone.jpg")
     photo(9).save(data / "train/a/phone.png")
@@ -278,6 +288,7 @@ def test_the_copy_has_real_files_and_follows_the_photos(data):
         assert read_by_timm()[0] == seen_by_predict(list(Path("run-photos").glob("train/*/*"))) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "sizes"), [(None, [(33, 33), (32, 32)]), ("centre", [(55, 37), (55, 37)])])
 def test_a_large_photo_is_no_larger_than_the_run_can_use(model, sizes, data, small_folder):
     for split in ("train", "validation"):
@@ -287,12 +298,14 @@ def test_a_large_photo_is_no_larger_than_the_run_can_use(model, sizes, data, sma
     assert [Image.open(f"run-photos/{split}/a/large.png").size for split in ("train", "validation")] == sizes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epochs", "side"), [(20, 32), (21, 41)])
 def test_the_copy_has_the_pixels_for_the_crops_of_a_long_run(epochs, side, data):
     written("--data-dir", "photos", "--size", 32, 32, "--epochs", epochs, name="scratch")
     assert {Image.open(path).size for path in Path("run-photos/train").glob("*/*")} == {(side, side)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(  # a long run keeps its training photos larger, for the crops
     ("flags", "splits"), [([], ["validation"]), (["--epochs", 20], ["train", "validation"])], ids=["long", "short"]
 )
@@ -307,6 +320,7 @@ def test_validation_gets_the_very_pixels_of_a_whole_photo_that_predict_gets(flag
         assert by_older_train_py(Image.open(f"run-photos/{place}")).equal(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [(Image.Image, "save"), (Path, "rename")], ids=["writing", "renaming"])
 def test_a_stop_leaves_the_earlier_copy(step, data, tmp_path, monkeypatch):
     real = getattr(*step)
@@ -325,6 +339,7 @@ def test_a_stop_leaves_the_earlier_copy(step, data, tmp_path, monkeypatch):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_copy_never_takes_the_place_of_the_users_files(data, tmp_path):
     written(*FLAGS, "--prepare", "copy")
     photo(9).save("copy/train/a/mine.jpg")

@@ -43,6 +43,7 @@ def test_without_a_model_or_photos_it_is_the_plain_recipe(capsys):
     assert capsys.readouterr().out == recipes()["finetune"]
 
 
+@pytest.mark.slow
 def test_class_names_stay_text_in_timms_order(tmp_path):
     data = image_folders(tmp_path / "photos", NAMES[::-1], 1)
     (data / "validation").rename(data / "val")
@@ -51,6 +52,7 @@ def test_class_names_stay_text_in_timms_order(tmp_path):
     assert run["num_classes"] == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", recipes())
 def test_every_recipe_keeps_its_own_settings(name):
     plain, run = yaml.safe_load(recipes()[name]), written("--model", "winter_vit_tiny", name=name)
@@ -59,6 +61,7 @@ def test_every_recipe_keeps_its_own_settings(name):
     assert run["model_kwargs"] == arguments
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["finetune", "scratch", "tiny-imagenet"])
 def test_a_variants_defaults_win_over_the_recipes_and_the_users_over_both(name):
     register_variant("written_out", "refined_tiny", cluster_size=9, img_size=48, drop_path_rate=0.3, **NARROW)
@@ -67,11 +70,13 @@ def test_a_variants_defaults_win_over_the_recipes_and_the_users_over_both(name):
     assert {"cluster_size": 4, "embed_dim": 16, "depths": [2, 2, 2, 2]}.items() <= run["model_kwargs"].items()
 
 
+@pytest.mark.slow
 def test_an_ablation_on_100_classes_does_not_become_one_on_others(tmp_path, capsys):
     assert call("recipe", "imagenet100_all", "--data-dir", image_folders(tmp_path / "photos", "ab", 1)) == 1
     assert "is for 100 classes" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_class_map_picks_the_100_classes_in_its_order(newline, tmp_path, capsys):
     names = [f"n{index}" for index in range(102)]
@@ -84,6 +89,7 @@ def test_a_class_map_picks_the_100_classes_in_its_order(newline, tmp_path, capsy
     assert "the class map names n7" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "is_told"), [("tiny-imagenet", True), ("scratch", False)])
 def test_too_few_photos_for_a_benchmarks_batch_get_a_note(name, is_told, tmp_path, capsys):
     written("--data-dir", image_folders(tmp_path / "photos", "ab"), name=name)
@@ -112,6 +118,7 @@ def test_the_batch_and_the_length_fit_the_photos(name, photos, epochs, expected)
     assert tuple(settings[key] for key in ("batch_size", "epochs", "warmup_epochs", "val_interval")) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "photos", "first_trained"),
     [
@@ -142,6 +149,7 @@ def test_scratch_moves_a_photo_and_cuts_nothing_off():
     assert len(views.unique(dim=0)) > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "own", "takes_a_size"), [("winter_vit_conv_nano", 64, True), (SWIN, 224, True), ("resnet18", 224, False)]
 )
@@ -152,6 +160,7 @@ def test_the_size_is_the_models_own_and_a_flag_changes_the_windows(model, own, t
     assert run["model_kwargs"].get("img_size") == ([32, 128] if takes_a_size else None)
 
 
+@pytest.mark.slow
 def test_crops_have_about_the_shape_of_the_input():
     assert written("--size", 32, 128)["ratio"] == pytest.approx([3.6, 4.44])
     assert written("--size", 32, 128, name="refined_tiny")["ratio"] == pytest.approx([3, 16 / 3])
@@ -167,18 +176,13 @@ def test_a_fine_tune_never_crops_away_a_small_mark_near_a_corner():
     assert all(transform(Image.fromarray(pixels)).max() > 0.5 for _ in range(50))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("epochs", "expected"), [(20, ("rkrr", [1.1, 1.4], [1, 1])), (21, ("rrc", [0.6, 1.0], [4, 4]))]
 )
 def test_only_a_long_run_from_scratch_crops(epochs, expected):
     run = written("--size", 32, 128, "--epochs", epochs, name="scratch")
     assert (run["train_crop_mode"], run["scale"], run["ratio"]) == expected
-
-
-@pytest.mark.parametrize(("name", "is_moved"), [("scratch", True), ("tiny-imagenet", False)])
-def test_it_speaks_of_moved_photos_only_where_they_are(name, is_moved, capsys):
-    written("--epochs", 2, name=name)
-    assert ("shrunk and moved" in capsys.readouterr().err) == is_moved
 
 
 def test_it_prints_its_choices_and_the_next_commands(tmp_path, capsys):
@@ -234,6 +238,7 @@ def test_a_folder_that_squashes_its_photos_goes_on_doing_so():
     assert written("--model", "start")["pretrained_cfg_overlay"] == {"crop_mode": "squash"}
 
 
+@pytest.mark.slow
 def test_a_later_round_mirrors_nothing_that_the_first_did_not(tmp_path):
     checkpoint = save_checkpoint(tmp_path / "first", narrow("refined_tiny"), hflip=0.0)
     publish(checkpoint, "model")

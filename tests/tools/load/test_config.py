@@ -104,6 +104,7 @@ def test_a_real_run_on_cut_outs_in_hsv_predicts_as_it_was_validated(scripts, tmp
     assert np.mean(losses) == pytest.approx(epochs[1], abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "size"),
     [

@@ -40,6 +40,7 @@ def test_a_path_that_a_checkpoint_mentions_is_never_read(trained, args, image, c
     assert err == "timm-refined: note: the classes are numbers; --class-map or --data-dir names them\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [(["--class-map", "map.txt"], ["fox", "cat", "dog"]), (["--data-dir", "photos"], ["glass", "metal", "paper"])],

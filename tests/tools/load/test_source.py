@@ -37,21 +37,40 @@ def test_a_file_of_weights_takes_the_config_beside_it(tmp_path):
     assert from_file.layers[0].blocks[1].attn.cluster.cluster_size == 9
 
 
-@pytest.mark.parametrize("wrong", [None, "text", [[]], -1], ids=str)
-def test_no_wrong_value_in_a_config_ends_in_a_traceback(wrong, image, tmp_path, capsys):
+NEEDED = "architecture model_args pretrained_cfg model_args.embed_dim model_args.depths model_args.num_heads"
+CHECKED = f"""{NEEDED} label_descriptions problem_type model_args.num_classes model_args.img_size model_args.in_chans
+    model_args.global_pool pretrained_cfg.input_size pretrained_cfg.interpolation pretrained_cfg.crop_pct
+    pretrained_cfg.crop_mode pretrained_cfg.mean pretrained_cfg.std"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wrong", "refused"),
+    [
+        (None, f"{NEEDED} num_classes model_args.img_size"),
+        ("text", f"{CHECKED} num_classes label_names"),
+        ([[]], f"{CHECKED} num_classes"),  # one name is taken for that of another head
+        (-1, f"{CHECKED} label_names"),  # as the number of classes, it is timm's word for none
+    ],
+    ids=["null", "text", "lists", "negative"],
+)
+def test_a_wrong_value_in_a_config_is_refused_where_it_is_needed(wrong, refused, image, tmp_path, capsys):
     labels = {"label_names": ["a", "b"], "label_descriptions": {"a": "ant"}}
     save_for_hf(narrow("refined_tiny", depths=(1,), img_size=16, num_classes=2), tmp_path / "model", labels)
     path = tmp_path / "model" / "config.json"
     config = json.loads(path.read_text()) | {"problem_type": "single_label_classification"}
-    changed = [wrong, *(config | {key: wrong} for key in config)]
+    changed = {"all": wrong} | {key: config | {key: wrong} for key in config}
     for part in ("pretrained_cfg", "model_args"):
-        changed += [config | {part: config[part] | {key: wrong}} for key in config[part]]
-    codes = set()
-    for each in changed:
+        changed |= {f"{part}.{key}": config | {part: config[part] | {key: wrong}} for key in config[part]}
+    by_predict, by_recipe = set(), set()
+    for key, each in changed.items():
         path.write_text(json.dumps(each))
-        codes.add(call("predict", image, "--model", "model"))
-        codes.add(call("recipe", "finetune", "--model", "model"))
-    assert codes == {0, 1}
+        by_predict |= {key} if call("predict", image, "--model", "model") else set()
+        by_recipe |= {key} if call("recipe", "finetune", "--model", "model") else set()
+    assert by_predict == {"all", *refused.split()}
+    # A run starts a new head, and resizes the windows.
+    assert by_predict - by_recipe == ({"num_classes", "model_args.img_size"} if wrong is None else set())
+    assert by_recipe <= by_predict
     if wrong is None:  # a null gets past no check of ours, to be caught only as the model is built
         caught = [line for line in capsys.readouterr().err.splitlines() if "--debug" in line]
         assert [line for line in caught if "its config cannot be read" not in line] == []
@@ -69,6 +88,7 @@ def test_a_bug_keeps_its_traceback_or_the_message_names_the_switch(small_folder,
         call(*argv)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["predict", "explain", "export", "publish", "adapt"])
 @pytest.mark.parametrize(
     ("given", "advice"),

@@ -20,6 +20,7 @@ def photos():
     return image_folders(Path("photos"), "ab")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "is_whole"),
     [
@@ -54,6 +55,7 @@ def test_a_run_whose_copy_another_recipe_has_changed_keeps_no_record_of_the_old_
     assert UNKNOWN not in read_record("output/run/last.pth.tar")  # which trained before the change
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("labels", "is_whole"), [(None, False), (["b", "c"], False), (["c", "d"], True)], ids=str)
 def test_a_starting_model_may_know_the_photos_unless_it_has_other_classes(labels, is_whole, photos):
     publish(narrow("refined_tiny", depths=(1,), img_size=16, num_classes=2), "start", labels=labels)
