@@ -1,4 +1,4 @@
-"""Every second class of Tiny ImageNet, Fashion-MNIST or the magnetic tiles, as the class folders that train.py reads.
+"""Every second class of Tiny ImageNet, Fashion-MNIST, the magnetic tiles or ETH-80, as class folders.
 
 python experiments/class_folders.py PUBLISHED FOLDER
 """
@@ -18,11 +18,14 @@ from common import make_parser
 _KINDS = ("images-idx3", "labels-idx1")
 
 
-def arrange(published: Path, data: Path) -> None:
-    """Write `train` and `validation`, and `train` again as `fit` and the tenth `held-out`."""
+def arrange(published: Path, data: Path, few: bool = False) -> None:
+    """Write `train` and `validation`, and `train` again as `fit` and the tenth `held-out`.
+
+    With `few`, write only the first two, for every tenth class, with 12 and 20 photos of each.
+    """
     if data.exists():
         return
-    classes = sorted((published / "wnids.txt").read_text(encoding="utf-8-sig").split())[::2]
+    classes = sorted((published / "wnids.txt").read_text(encoding="utf-8-sig").split())[:: 10 if few else 2]
     annotations = (published / "val" / "val_annotations.txt").read_text(encoding="utf-8-sig").splitlines()
     class_of = dict(line.split()[:2] for line in annotations if line.strip())
     data.parent.mkdir(parents=True, exist_ok=True)
@@ -32,6 +35,8 @@ def arrange(published: Path, data: Path) -> None:
             validation = [published / "val" / "images" / file for file in class_of if class_of[file] == name]
             splits = {"train": train, "validation": validation, "held-out": train[::10]}
             splits["fit"] = [photo for index, photo in enumerate(train) if index % 10]
+            if few:
+                splits = {"train": train[:12], "validation": validation[:20]}
             for split, photos in splits.items():
                 if not photos:
                     sys.exit(f"{published} has no {split} photos of {name}")
@@ -73,10 +78,25 @@ def arrange_tiles(published: Path, data: Path) -> None:
                 shutil.copy(photo, data / split / folder.name)
 
 
+def arrange_eth_80(published: Path, data: Path, flat: bool) -> None:
+    """Every seventh view of each object, in a subfolder of its own. Five objects of each kind are for validation."""
+    for views in filter(Path.is_dir, published.glob("[0-9]/*")):
+        split, kind = "train" if int(views.name) <= 5 else "validation", views.parent.name
+        folder = data / split / kind / ("" if flat else f"{kind}-{views.name}")
+        folder.mkdir(parents=True, exist_ok=True)
+        for photo in sorted(views.glob("*.png"))[::7]:
+            shutil.copy(photo, folder)
+
+
 def main() -> None:
-    args = make_parser(__doc__, "published", "folder").parse_args()
+    parser = make_parser(__doc__, "published", "folder")
+    parser.add_argument("--few", action="store_true", help="of Tiny ImageNet: 20 classes with 12 training photos each")
+    parser.add_argument("--flat", action="store_true", help="of ETH-80: no subfolder for each object")
+    args = parser.parse_args()
+    if (args.published / "1" / "1").exists():
+        return arrange_eth_80(args.published, args.folder, args.flat)
     if (args.published / "wnids.txt").exists():
-        return arrange(args.published, args.folder)
+        return arrange(args.published, args.folder, args.few)
     if (args.published / "MT_Free").exists():
         return arrange_tiles(args.published, args.folder)
     for split, name in {"train": "train", "t10k": "validation"}.items():

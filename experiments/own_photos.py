@@ -35,7 +35,7 @@ ROWS = {
     "narrow-winter-vit": ("winter_vit_tiny", NARROW),
 }
 COMMAND = [sys.executable, "-m", "timm_refined"]
-FIELDS = ["data", "recipe", "row", "epochs", "settings", "seed", "top1", "seconds", "hardware"]
+FIELDS = ["data", "recipe", "row", "epochs", "settings", "seed", "top1", "seconds", "hardware", "interval"]
 
 
 def read_runs(path: Path) -> list[dict[str, str]]:
@@ -53,17 +53,17 @@ def table(runs: list[dict[str, str]]) -> str:
     return markdown(["Data", "Recipe", "Model", "Epochs", "Settings", "Top-1 by seed", "Mean", "Minutes"], rows)
 
 
-def record(args: Namespace, identity: list[str], measure: Callable[[str], float], bfloat16: bool) -> None:
-    """Unless the results have this run. `measure` takes the name of its folder, and returns its top-1."""
+def record(args: Namespace, identity: list[str], measure: Callable[[str], tuple[float, str]], bfloat16: bool) -> None:
+    """Unless the results have this run. `measure` takes the name of its folder, and returns top-1 and its interval."""
     if identity in [list(done.values())[:6] for done in read_runs(args.results)]:
         return
     name = re.sub(r"\W+", "-", " ".join(identity))
     shutil.rmtree(args.out / name, ignore_errors=True)  # a stopped run starts again, so that its time is whole
     start = sum(os.times()[2:4])
-    top1 = measure(name)
+    top1, interval = measure(name)
     hardware = processor(args.device) + (", bfloat16" if bfloat16 else "")
     with args.results.open("a", newline="", encoding="utf-8") as file:
-        lines = [[*identity, f"{top1:.2f}", round(sum(os.times()[2:4]) - start), hardware]]
+        lines = [[*identity, f"{top1:.2f}", round(sum(os.times()[2:4]) - start), hardware, interval]]
         csv.writer(file, lineterminator="\n").writerows(lines if file.tell() else [FIELDS, *lines])
 
 
@@ -76,14 +76,19 @@ def run_recipe(args: Namespace, row: str, seed: int) -> None:
     settings += [f"{key}={value}" for key, value in args.set.items()]
     identity = [args.photos.name, args.recipe, row, str(config["epochs"]), " ".join(settings), str(seed)]
     config |= {"seed": seed, "model_dtype": "float32"}  # so that only --bfloat16 gives mixed precision
-    record(args, identity, lambda name: train(args, name, config, [*COMMAND, "train"])[-1]["eval_top1"], args.bfloat16)
+
+    def measure(name: str) -> tuple[float, str]:
+        return train(args, name, config, [*COMMAND, "train"])[-1]["eval_top1"], ""
+
+    record(args, identity, measure, args.bfloat16)
 
 
 def run_fit(args: Namespace, row: str, folder: Path, settings: str) -> None:
-    def measure(name: str) -> float:
+    def measure(name: str) -> tuple[float, str]:
         flags = ["--model", row, "--out", args.out / name, "--device", args.device, "--json"]
         printed = subprocess.run([*COMMAND, "fit", folder, *flags], stdout=subprocess.PIPE, check=True).stdout
-        return 100 * json.loads(printed)["accuracy"]
+        result = json.loads(printed)
+        return 100 * result["accuracy"], " to ".join(f"{100 * end:.1f}" for end in result["interval"])
 
     record(args, [args.photos.name, "fit", row, "", settings, ""], measure, has_bfloat16(choose_device(args.device)))
 

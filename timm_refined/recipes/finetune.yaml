@@ -1,6 +1,7 @@
-# Fine-tune inherited weights on your own images, in PHOTOS/train/CLASS/ and PHOTOS/validation/CLASS/.
+# Fine-tune pretrained weights on your own photos. `recipe --data-dir PHOTOS` takes a folder for each class.
 # Command: python train.py -c finetune.yaml --data-dir PHOTOS --num-classes N --amp
 # Hardware: one GPU. A CPU will do for some hundred images, and `timm-refined train` sets the flags for it.
+# Without `recipe --data-dir`, PHOTOS must have train/CLASS/ and validation/CLASS/.
 
 device_modules: [timm_refined]  # train.py imports these, which registers the models
 model: winter_vit_tiny.swin_in22k_transfer
@@ -12,9 +13,11 @@ weight_decay: 0.05
 clip_grad: 5.0
 
 batch_size: 16
-lr: 2.3e-4
-layer_decay: 0.95  # each block's rate over that of the next
-layer_decay_no_opt_scale: 0.79  # below this share of the rate a block is frozen, which leaves the last four
+# A new head has only some 60 updates, so it starts at zero and learns fast, while the blocks below it change little.
+head_init_scale: 0.0
+lr: 2.0e-3
+layer_decay: 0.4  # each block's rate over that of the next
+layer_decay_no_opt_scale: 0.02  # below this share of the rate a block is frozen, which leaves the last four
 warmup_lr: 1.0e-6
 min_lr: 1.0e-6
 

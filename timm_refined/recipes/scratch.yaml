@@ -1,6 +1,7 @@
-# Train a small model from scratch on your own images, in PHOTOS/train/CLASS/ and PHOTOS/validation/CLASS/.
+# Train a small model from scratch on your own photos. `recipe --data-dir PHOTOS` takes a folder for each class.
 # Command: python train.py -c scratch.yaml --data-dir PHOTOS --num-classes N --amp
 # Hardware: one GPU. A CPU will do for some ten thousand images, and `timm-refined train` sets the flags for it.
+# Without `recipe --data-dir`, PHOTOS must have train/CLASS/ and validation/CLASS/.
 
 device_modules: [timm_refined]  # train.py imports these, which registers the models
 model: winter_vit_conv_nano

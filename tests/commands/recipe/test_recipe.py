@@ -135,6 +135,13 @@ def test_few_photos_train_the_last_four_blocks_and_many_train_all(name, photos, 
     timm.optim.create_optimizer_v2(model, **{key: run[key] for key in ("layer_decay", "layer_decay_no_opt_scale")})
     trained = [key for key, parameter in model.named_parameters() if parameter.requires_grad]
     assert trained[0].startswith(first_trained)
+    assert run["lr"] * (run["layer_decay"] or 1) < 1e-3  # of the last block, which the head's rate would wreck
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "scale"), [("resnet18", 0), ("deit_tiny_distilled_patch16_224", None)])
+def test_a_head_starts_at_zero_if_train_py_can_scale_it(model, scale):
+    assert written("--model", model).get("head_init_scale") == scale
 
 
 def test_scratch_moves_a_photo_and_cuts_nothing_off():

@@ -76,14 +76,15 @@ def _constructor_arguments(spec: ModelSpec, saved: ModelSpec, loads_a_file: bool
     return arguments
 
 
-def _try_out(spec: ModelSpec, arguments: dict[str, Any], weights: str | None) -> None:
-    """Build the model as train.py will, and pass it a batch without data, so that a misfit shows now."""
+def _try_out(spec: ModelSpec, arguments: dict[str, Any], weights: str | None) -> Any:
+    """The model as train.py will build it. It is passed a batch without data, so that a misfit shows now."""
     channels, height, width = spec.preprocessing["input_size"]
     start = {"pretrained": True, "pretrained_cfg_overlay": {"file": weights, "num_classes": NEW_HEAD}}
     with handing_on(f"train.py could not build {spec.name}"):
         model = timm.create_model(spec.name, in_chans=channels, **arguments, **start if weights else {"device": "meta"})
     with handing_on(f"{spec.name} cannot take {height}x{width} px; give another --size"), torch.no_grad():
         model.to("meta").eval()(torch.empty(2, channels, height, width, device="meta"))
+    return model
 
 
 def _input_settings(spec: ModelSpec) -> dict[str, Any]:
@@ -111,7 +112,7 @@ def choose_model(kind: Kind, recipe: dict[str, Any], choices: Choices) -> tuple[
             check_takes_photos(spec.preprocessing)
         weights = _weights_file(source, spec) if recipe.get("pretrained") else None
         arguments = _constructor_arguments(spec, saved, loads_a_file=bool(weights))
-        _try_out(spec, arguments, weights)
+        head = _try_out(spec, arguments | {"num_classes": 2}, weights).get_classifier()
 
     settings = {
         "device_modules": ["timm_refined", *filter(None, [module_of(spec.name)])],
@@ -120,6 +121,8 @@ def choose_model(kind: Kind, recipe: dict[str, Any], choices: Choices) -> tuple[
         **{key: arguments[argument] for argument, key in _HAS_A_KEY.items() if argument in arguments},
         "model_kwargs": {key: value for key, value in arguments.items() if key not in _HAS_A_KEY and value is not None},
     }
+    if getattr(head, "bias", None) is None:  # train.py could not scale it, as with the two heads of a distilled DeiT
+        settings["head_init_scale"] = None
     if choices.no_flips or spec.notes.get("flips") == "off":
         settings["hflip"] = 0.0
     return spec, settings | _input_settings(spec)

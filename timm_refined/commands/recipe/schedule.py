@@ -10,6 +10,8 @@ MAX_VALIDATIONS = 10
 # A run of up to so many updates is validated only at its end. It has few photos to be scored on, so an early epoch
 # may score best by luck, and choosing among epochs would flatter the score.
 SHORT_RUN = 1200
+# With enough updates for the head, one low rate serves it and all blocks.
+ALL_BLOCKS = {"lr": 2.3e-4, "layer_decay": None, "layer_decay_no_opt_scale": None, "head_init_scale": None}
 TIMMS_RATIO = (3 / 4, 4 / 3)  # the range of a crop's width over its height
 
 
@@ -31,7 +33,7 @@ def schedule(kind: Kind, recipe: dict[str, Any], photos: int | None, epochs: int
         if settings["val_interval"] > 1:  # so that an epoch which is not validated is saved too
             settings["recovery_interval"] = updates_an_epoch
     if photos and kind.trains_all_from and photos >= kind.trains_all_from:
-        settings |= {"layer_decay": None, "layer_decay_no_opt_scale": None}
+        settings |= ALL_BLOCKS
     if epochs and kind.crops_after and epochs > kind.crops_after:
         settings |= {"train_crop_mode": "rrc", "scale": [0.6, 1.0]}
     if epochs:
