@@ -231,6 +231,13 @@ def test_photos_that_have_come_or_gone_are_named(change, said, run, capsys):
     assert (out, said in err, "run recipe again" in err) == ("", True, True)
 
 
+def test_a_tag_without_a_head_needs_the_number_of_classes(started, capsys):
+    written()
+    assert call("train", "run.yaml") == 1
+    assert "add --num-classes N" in capsys.readouterr().err
+    started("train", "run.yaml", "--num-classes", 3)
+
+
 @pytest.mark.parametrize("text", [None, "", "a: [", "- a"])
 def test_a_file_that_is_no_config_gives_one_line(text, capsys):
     if text is not None:

@@ -47,6 +47,14 @@ def test_a_head_of_1000_classes_is_new_too(overlay, swin):
     assert not model.head.fc.weight.equal(swin["head.fc.weight"])
 
 
+def test_as_a_recent_train_py_builds_it_from_an_offline_copy(swin, tmp_path):
+    torch.save(swin, tmp_path / "swin.pth")
+    overlay = {"file": str(tmp_path / "swin.pth"), "num_classes": -1, "crop_mode": "squash"}
+    given = {"pretrained": True, "num_classes": 3, "pretrained_cfg_overlay": overlay, **NARROW | SMALL}
+    model = timm.create_model(**timm.models.resolve_model_input_args(TAG, {"in_chans": 3}, **given))
+    assert (model.num_classes, model.layers[3].skip.min()) == (3, 1)
+
+
 def test_features_only_and_a_variant_get_the_skip(swin):
     register_variant("with_transfer", TAG, hlsa_summaries=2)
     x, model = torch.randn(1, 3, 32, 32), load("with_transfer", swin, **SMALL)

@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 import torch
 import yaml
+from timm.models import get_pretrained_cfg_value, list_pretrained
 from timm.optim import muon
 
 from ...tools.device import choose_device, has_bfloat16
@@ -24,7 +25,7 @@ from ...tools.scripts import find_script
 from ...tools.shell import shell_line, train_words
 from .output import guarding, latest_checkpoint
 
-_TEXTS = "device amp_dtype model_dtype model data_dir output experiment"
+_TEXTS = "device amp_dtype model_dtype model num_classes data_dir output experiment"
 _STARTS = "pretrained_path initial_checkpoint resume kd_model_name"
 
 
@@ -113,6 +114,9 @@ def train_command(config: Path, flags: list[str]) -> Iterator[list[str]]:
     """The script and its arguments, to be run within this context."""
     run = _read_run(config)
     args = _arguments(run, flags)
+    has_no_head = args["model"] in list_pretrained() and not get_pretrained_cfg_value(args["model"], "num_classes")
+    if has_no_head and args["num_classes"] is None:
+        raise ValueError(f"{args['model']} has no head of its own, so add --num-classes N")
     device, is_first_process = choose_device(args["device"]), os.environ.get("RANK", "0") == "0"
     entries = read_list(Path(args["data_dir"])) if args["data_dir"] else []
     if entries and not args["experiment"]:  # train.py would choose a folder, where we could not put the record
