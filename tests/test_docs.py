@@ -11,10 +11,10 @@ import pytest
 import timm
 import torch
 
-from helpers import ROOT, SWIN, code_blocks, image_folders, narrow, photo, printed_results, succeeded, tiny_imagenet
+from helpers import ROOT, SWIN, code_blocks, image_folders, listed, narrow, photo, printed_results, succeeded, tiny_imagenet
 from timm_refined import publish
 
-DEPLOY = ROOT / "docs" / "deploy.md"
+GUIDE = ROOT / "docs" / "guide.md"
 VARIANTS = ROOT / "docs" / "variants.md"
 README = ROOT / "README.md"
 PAGES = [README, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,7 +28,7 @@ def run(language, code, folder):
 
 def quicker(code):
     """One epoch a round, and 96 px where the docs have 224."""
-    code = re.sub(r"(fit photos|finetune --data-dir photos)", r"\1 --size 96 96", code)
+    code = re.sub(r"(fit photos|fit run-photos|finetune --data-dir photos)", r"\1 --size 96 96", code)
     code = code.replace("--data-dir photos", "--data-dir photos --epochs 1")
     return re.sub(r"(timm-refined train .*)", r"\1 --workers 0 --model-dtype float32", code)
 
@@ -65,7 +65,7 @@ def test_the_slurm_script_resumes_only_where_there_is_a_checkpoint(has_stopped, 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if code_blocks(p, "python") and p not in (DEPLOY, VARIANTS)], ids=lambda page: page.stem
+    "page", [p for p in PAGES if code_blocks(p, "python") and p not in (GUIDE, VARIANTS)], ids=lambda page: page.stem
 )
 def test_the_python_of_a_page_runs_in_order(page, hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -87,14 +87,11 @@ def test_the_commands_of_the_readme(hub, scripts, tmp_path):
     (tmp_path / "docs").symlink_to(ROOT / "docs")
     image_folders(tmp_path / "photos", ["glass", "paper"], 8)
     photo().save(tmp_path / "new.jpg")
-    _, first_job, _, _, further, explain = (code for _, code in code_blocks(README, "sh"))
+    _, _, _, first_job, explain = (code for _, code in code_blocks(README, "sh"))
     printed = run("sh", quicker(first_job), tmp_path)
     assert re.search(
         r"^Accuracy: .* of 16 photos.*^new.jpg\n +[\d.]+%  (glass|paper)$.*^Wrote model.onnx", printed, re.S | re.M
     )
-    logged, evaluated = logged_and_evaluated(run("sh", quicker(further), tmp_path))
-    assert len(logged) == 1
-    assert evaluated == logged
     assert run("sh", explain, tmp_path) == "Wrote explain.png\n"
 
 
@@ -109,15 +106,18 @@ def test_the_way_to_distil(hub, scripts, tmp_path):
 
 @pytest.mark.slow
 def test_the_way_from_photos_to_a_deployed_file(hub, scripts, data, tmp_path):
-    (tmp_path / "photos").symlink_to(data / "trashnet")
-    *commands, (_, script) = code_blocks(DEPLOY, "sh", "python")
-    (first, second), (fitted, *evaluated) = logged_and_evaluated(
+    (tmp_path / "photos").symlink_to(data / "trashnet" / "validation")  # which has only class folders
+    photo().save(tmp_path / "new.jpg")
+    *commands, (_, script) = code_blocks(GUIDE, "sh", "python")
+    (first, second), (fitted, evaluated, frozen, frozen_again) = logged_and_evaluated(
         run("sh", quicker("".join(code for _, code in commands)), tmp_path)
     )
     assert min(fitted, first, second) > 40  # chance is 17
-    assert evaluated == [first]
+    assert (evaluated, frozen_again) == (first, pytest.approx(frozen, abs=2))
     assert (tmp_path / "mistakes.png").exists()
-    accuracy = """
+    accuracy = f"""
+from pathlib import Path
+paths = [Path(path) for path in {sorted(listed("validation", tmp_path / "second-photos"))}]
 likeliest = [max(probabilities, key=probabilities.get) for probabilities in map(classify, paths)]
 print(100 * np.mean(np.array(likeliest) == [path.parent.name for path in paths]))
 """

@@ -32,7 +32,7 @@ from timm_refined.tools.onnx_file import ExportedModel
 from timm_refined.tools.outputs import kl_divergence
 
 SMALL = {"embed_dim": 16, "depths": (1,), "num_heads": (2,), "window_size": 4, "img_size": 32}
-DEPLOY = Path(__file__).parents[3] / "docs" / "deploy.md"
+GUIDE = Path(__file__).parents[3] / "docs" / "guide.md"
 
 
 def run(folder, classes=3, **args):
@@ -70,7 +70,7 @@ def test_every_route_gives_the_probabilities_of_the_run(classes, args, image, tm
     assert json.loads(metadata["threshold"]) == args.get("multilabel_threshold")
 
     without_torch = {}
-    exec(code_blocks(DEPLOY, "python")[-1][1].partition("\npaths = ")[0], without_torch)
+    exec(code_blocks(GUIDE, "python")[-1][1].partition("\nprint(")[0], without_torch)
     for path in awkward_photos(tmp_path):
         assert without_torch["classify"](path) == pytest.approx(predictions(capsys, path, "model")[0], abs=1e-5)
 
