@@ -11,7 +11,18 @@ import pytest
 import timm
 import torch
 
-from helpers import ROOT, SWIN, code_blocks, image_folders, listed, narrow, photo, printed_results, succeeded, tiny_imagenet
+from helpers import (
+    ROOT,
+    SWIN,
+    code_blocks,
+    image_folders,
+    listed,
+    narrow,
+    photo,
+    printed_results,
+    succeeded,
+    tiny_imagenet,
+)
 from timm_refined import publish
 
 GUIDE = ROOT / "docs" / "guide.md"

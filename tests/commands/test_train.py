@@ -19,7 +19,7 @@ import yaml
 from helpers import as_flags, call, checkpoint_of, image_folders, photo, written
 from timm_refined import evaluate, fit
 from timm_refined.commands.train.train import train_command
-from timm_refined.tools.photos.record import RECORD, UNKNOWN, read_record
+from timm_refined.tools.photos.record import RECORD, UNKNOWN, read_record, read_record_file
 
 pytestmark = pytest.mark.usefixtures("here", "float32")
 SMALL = ["--size", 16, 16, *as_flags({"embed_dim": 8, "depths": (1,), "num_heads": (1,)})]
@@ -173,6 +173,13 @@ def test_a_teacher_that_has_seen_the_held_out_photos_is_named_and_hands_on_its_r
     started("train", "run.yaml", "--kd-model-name", "local-dir:teacher")
     assert "local-dir:teacher has trained on 8 of the run's held-out photos" in caplog.text
     assert read_record("teacher") <= read_record(checkpoint_of(kd_model_name="local-dir:teacher"))
+
+
+def test_a_copy_without_its_list_gives_no_whole_record(run, started):
+    planned, _ = read_record_file(Path("output/run", RECORD))
+    Path("run-photos/originals.csv").unlink()
+    started("train", "run.yaml")
+    assert read_record(checkpoint_of()) == planned | {UNKNOWN} != planned
 
 
 def test_a_resume_does_not_make_a_record_whole(run, started):

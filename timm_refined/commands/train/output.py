@@ -11,11 +11,13 @@ from ...tools.load import Options, read_spec
 from ...tools.notes import note
 from ...tools.photos.listing import Entry, check_copy, check_originals, digests_in
 from ...tools.photos.record import (
+    RECORD,
     UNKNOWN,
     Record,
     inherited_record,
     output_folder,
     read_record,
+    read_record_file,
     resumes_itself,
     starting_weights,
 )
@@ -60,18 +62,18 @@ def _inherited(start: str, classes: list[str]) -> Record:
     return inherited_record(start, spec, classes)
 
 
-def _photos_of_an_earlier_release(config: Path, run: dict[str, Any]) -> Record:
-    """Release 0.5.0 kept them in a file beside the config. Nothing confirms that they are all."""
+def _photos_without_a_list(config: Path, run: dict[str, Any], output: Path) -> Record:
+    """What was planned for the run, which nothing confirms. Release 0.5.0 kept that beside the config."""
+    record = read_record_file(output / RECORD)[0] if (output / RECORD).exists() else Record()
     lock = config.parent / f"{run.get('experiment')}-photos.lock"
-    try:
-        return Record([UNKNOWN, *json.loads(lock.read_bytes())["trained_on"]])
-    except (OSError, ValueError, KeyError, TypeError):
-        return Record([UNKNOWN])
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        record |= Record(json.loads(lock.read_bytes())["trained_on"])
+    return record | {UNKNOWN}
 
 
 def _keep_record(config: Path, run: dict[str, Any], args: dict[str, Any], entries: list[Entry]) -> None:
     """Record the photos of the copy and those of each model that the run learns from, as this start of it has them."""
-    record = digests_in(entries, "train") if entries else _photos_of_an_earlier_release(config, run)
+    record = digests_in(entries, "train") if entries else _photos_without_a_list(config, run, output_folder(args))
     held_out = [digests_in([entry], "validation") for entry in entries]
     classes = list({entry.copy.split("/")[1] for entry in entries if entry.copy})
     own = [latest_checkpoint(args)] if resumes_itself(args) else []

@@ -39,7 +39,11 @@ def read_list(copy: Path) -> list[Entry]:
         header, *rows = [row for row in csv.reader(file) if any(row)] or [[]]
     if tuple(header) in (Entry._fields, Entry._fields[:2]) and rows and all(len(row) == len(header) for row in rows):
         entries = [Entry(*row) for row in rows]
-        if all(re.fullmatch(f"({DIGEST} )+{DIGEST}", f"{entry.digests} {entry.copy_hash}") for entry in entries if entry.copy and entry.folder):
+        if all(
+            re.fullmatch(f"({DIGEST} )+{DIGEST}", f"{entry.digests} {entry.copy_hash}")
+            for entry in entries
+            if entry.copy and entry.folder
+        ):
             return entries
     raise ValueError(
         f"{copy / LIST} is damaged, or a spreadsheet has saved it. If recipe wrote {copy}, delete that folder and "
