@@ -44,7 +44,7 @@ def read_runs(path: Path) -> list[dict[str, str]]:
 
 def table(runs: list[dict[str, str]]) -> str:
     groups = defaultdict(list)
-    for run in sorted(runs, key=lambda run: [run[key] for key in FIELDS]):
+    for run in sorted(runs, key=lambda run: [run[key] for key in FIELDS[:6]]):
         groups[tuple(run[key] for key in FIELDS[:5])].append(run)
     rows = []
     for key, seeds in groups.items():
