@@ -1,4 +1,6 @@
+import csv
 import gzip
+from statistics import mean, stdev
 
 import numpy as np
 import pytest
@@ -112,66 +114,80 @@ def test_own_photos_scores_fit_on_the_tiles_in_both_ways(script, table, small_fo
     assert [(row[0], row[4]) for row in rows] == [("tiles", ""), ("tiles", "cross-validated")]
 
 
-def section(heading):
-    page = (ROOT / "docs" / "own-photos.md").read_text(encoding="utf-8")
-    return page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+OURS, SWIN_22K, RESNET = "winter_vit_tiny.swin_in22k_transfer", f"{SWIN}.ms_in22k_ft_in1k", "resnet50.a1_in1k"
+SIX_SETS = {label: label.lower() for label in ("Grocery", "Clothing", "TrashNet", "Tiles", "Digits", "EuroSAT")}
+SETS = SIX_SETS | {"Tiny ImageNet": "tiny-imagenet-20"}
 
 
-def printed_table(heading):
-    """The cells of the table under a heading of own-photos.md, by the first cell of their row."""
-    _, *rows = table_rows(section(heading))
+def section(heading, page="docs/own-photos.md"):
+    return (ROOT / page).read_text(encoding="utf-8").partition(f"## {heading}\n")[2].partition("\n## ")[0]
+
+
+def printed_table(*place):
+    """The cells of the table under a heading, by the first cell of their row."""
+    _, *rows = table_rows(section(*place))
     return {label: cells for label, *cells in rows}
 
 
-@pytest.fixture
-def measured(script):
-    """A column of the script's own table, for the runs that have these fields."""
-    module = script("own_photos")
-    runs = module.read_runs(ROOT / "experiments" / "own_photos.csv")
-
-    def measured(column="Top-1 by seed", **fields):
-        chosen = [run for run in runs if ({"settings": ""} | fields).items() <= run.items()]
-        header, *rows = table_rows(module.table(chosen))
-        return "".join(cells[header.index(column)] for cells in rows)
-
-    return measured
+def runs(data, recipe, row, settings=""):
+    with (ROOT / "experiments" / "own_photos.csv").open(encoding="utf-8") as file:
+        fields = {"data": data, "recipe": recipe, "row": row, "settings": settings}
+        return [run for run in csv.DictReader(file) if fields.items() <= run.items()]
 
 
-def test_the_scores_of_pretrained_models_in_the_docs_are_those_of_the_results(measured):
-    sets = ("grocery", "clothing", "trashnet", "tiles")
-    models = {
-        "`winter_vit_tiny`": "winter_vit_tiny.swin_in22k_ft_in1k",
-        "Swin-T": "swin_tiny_patch4_window7_224.ms_in22k_ft_in1k",
-        "`resnet50.a1_in1k`": "resnet50.a1_in1k",
-    }
-    for label, cells in printed_table("Fit").items():
-        runs = [{"data": data, "recipe": "fit", "row": models[label]} for data in sets]
-        assert cells == [f"{measured(**run)} ({measured(**run, settings='cross-validated')})" for run in runs]
-    assert printed_table("Fit").keys() == models.keys()
-    assert printed_table("Fine-tuning") == {
-        label: [measured(data=data, recipe="finetune", row=models[label]) for data in sets]
-        for label in ("`winter_vit_tiny`", "Swin-T")
-    }
+def scores(*identity):
+    return [float(run["top1"]) for run in runs(*identity)]
 
 
-@pytest.mark.parametrize(
-    ("label", "row", "epochs"),
-    [
-        ("`winter_vit_conv_nano`", "nano", "10"),
-        ("Narrow WINter-ViT", "narrow-winter-vit", "10"),
-        ("Narrow Swin", "narrow-swin", "10"),
-        ("ResNet", "resnet", "10"),
-        ("ResNet, 16 epochs", "resnet", "16"),
-    ],
-)
-def test_the_scores_from_scratch_in_the_docs_are_those_of_the_results(label, row, epochs, measured):
-    run = {"data": "tiny-imagenet", "row": row, "epochs": epochs}
-    assert printed_table("From scratch")[label] == [
-        measured(**run),
-        measured("Minutes", **run),
-        measured(**run, settings="train_crop_mode=rrc scale=[1.0, 1.0]"),
-        measured(**run | {"data": "fashion-mnist"}),
-    ]
+def printed(*values):
+    return ", ".join(f"{value:.1f}" for value in values)
+
+
+def means_of_six_sets(recipe, row):
+    return [mean(scores(data, recipe, row)) for data in SIX_SETS.values()]
+
+
+def test_the_scores_of_fit_in_the_docs_are_those_of_the_results():
+    models = (OURS, SWIN_22K, RESNET)
+    rows = {label: [printed(*scores(data, "fit", row)) for row in models] for label, data in SETS.items()}
+    rows["**Mean of these six**"] = [printed(mean(means_of_six_sets("fit", row))) for row in models]
+    assert printed_table("Fit") == rows
+    gains = np.subtract(means_of_six_sets("fit", OURS), means_of_six_sets("fit", SWIN_22K))
+    error = stdev(gains) / len(gains) ** 0.5
+    assert f"by {mean(gains):.1f} points, with a standard error of {error:.1f}." in section("Fit")
+
+
+def test_the_reported_scores_in_the_docs_are_those_of_the_results():
+    objects = {"ETH-80, a subfolder for each object": "eth-80", "ETH-80, without subfolders": "eth-80-flat"}
+    rows = {}
+    for label, data in (SIX_SETS | objects).items():
+        (reported,) = runs(data, "fit", OURS, "cross-validated")
+        rows[label] = [printed(float(reported["top1"])), reported["interval"], printed(*scores(data, "fit", OURS))]
+    assert printed_table("How near is the reported score?") == rows
+
+
+def test_the_scores_of_fine_tunes_in_the_docs_are_those_of_the_results():
+    rows = {}
+    for label, data in SETS.items():
+        ours, swin = scores(data, "finetune", OURS), scores(data, "finetune", SWIN_22K)
+        rows[label] = [printed(*ours), printed(mean(ours)), printed(*swin), printed(mean(swin))]
+    assert printed_table("Fine-tuning") == rows
+
+
+def test_the_scores_from_scratch_in_the_docs_are_those_of_the_results():
+    rows = {}
+    for label, row in {"`winter_vit_conv_nano`": "nano", "Narrow Swin": "narrow-swin", "ResNet": "resnet"}.items():
+        (run,) = runs("tiny-imagenet", "scratch", row)
+        fashion = scores("fashion-mnist", "scratch", row)
+        rows[label] = [printed(float(run["top1"])), printed(float(run["seconds"]) / 60), printed(*fashion)]
+    assert printed_table("From scratch") == rows
+
+
+def test_the_scores_in_the_readme_are_those_of_the_results():
+    fit, finetune, scratch = printed_table("Where we lead, and where we do not", "README.md").values()
+    assert fit == [printed(mean(means_of_six_sets("fit", row))) for row in (OURS, SWIN_22K, RESNET)]
+    assert finetune[:2] == [printed(mean(means_of_six_sets("finetune", row))) for row in (OURS, SWIN_22K)]
+    assert scratch == [printed(*scores("tiny-imagenet", "scratch", row)) for row in ("nano", "narrow-swin", "resnet")]
 
 
 def test_make_eval(script, table, tmp_path):
