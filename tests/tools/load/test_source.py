@@ -59,6 +59,7 @@ def test_a_wrong_value_in_a_config_is_refused_where_it_is_needed(wrong, refused,
     save_for_hf(narrow("refined_tiny", depths=(1,), img_size=16, num_classes=2), tmp_path / "model", labels)
     path = tmp_path / "model" / "config.json"
     config = json.loads(path.read_text()) | {"problem_type": "single_label_classification"}
+    config["model_args"] |= {"num_classes": 2, "in_chans": 3}  # which timm writes only before 1.1
     changed = {"all": wrong} | {key: config | {key: wrong} for key in config}
     for part in ("pretrained_cfg", "model_args"):
         changed |= {f"{part}.{key}": config | {part: config[part] | {key: wrong}} for key in config[part]}
