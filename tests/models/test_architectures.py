@@ -11,6 +11,7 @@ import literal
 from helpers import NARROW, ROOT, SWIN, SWITCHED, TINY, assert_close, from_folder, narrow, randomise
 from timm_refined import WeightsError, publish, register_variant
 from timm_refined.models.trunk import Trunk
+from timm_refined.tools.load import load_model
 
 ALL = [*TINY, "refined_small", "winter_vit_conv_tiny"]
 
@@ -187,8 +188,19 @@ def test_the_config_has_the_size_that_the_model_was_built_for_or_given(name, tmp
     model.set_input_size(img_size=64)
     timm.models.save_for_hf(model, tmp_path, safe_serialization=True)
     assert from_folder(tmp_path).pretrained_cfg["input_size"] == (13, 64, 64)
+    assert load_model(tmp_path).pretrained_cfg["input_size"] == (13, 64, 64)
+    assert load_model(from_folder(tmp_path, img_size=48)).pretrained_cfg["input_size"] == (13, 48, 48)
     timm.models.save_for_hf(model, tmp_path, safe_serialization=True, data_config={"img_size": 80})
     assert from_folder(tmp_path).pretrained_cfg["input_size"] == (13, 80, 80)  # it was fed another size
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_resized_model_keeps_the_size_of_its_source_and_is_published_at_its_own(name, tmp_path):
+    model = narrow(name)
+    model.set_input_size(img_size=64)
+    assert model.pretrained_cfg["input_size"] == (3, 224, 224)
+    publish(model, tmp_path)
+    assert from_folder(tmp_path).pretrained_cfg["input_size"] == (3, 64, 64)
 
 
 def test_the_trunk_has_all_of_swins_arguments_in_their_order():

@@ -162,6 +162,7 @@ def test_an_adapter_goes_only_over_the_swin_it_was_made_from(swin, tmp_path, mon
         assert not adapted(swin.state_dict() | {changed: swin.state_dict()[changed] + 1e-6})
 
 
-def test_only_the_tags_own_weights_have_the_tag(swin):
-    for model in (load("refined_tiny", swin.state_dict()), narrow("refined_tiny.swin_in1k")):
-        assert (model.pretrained_cfg["tag"], model.pretrained_cfg["license"]) == (None, None)
+def test_other_weights_lose_the_tag_and_only_its_own_have_its_licence(swin):
+    converted, untrained = load("refined_tiny", swin.state_dict()), narrow("refined_tiny.swin_in1k")
+    assert (converted.pretrained_cfg["tag"], converted.pretrained_cfg["license"]) == (None, None)
+    assert (untrained.pretrained_cfg["tag"], untrained.pretrained_cfg["license"]) == ("swin_in1k", None)  # as in timm

@@ -105,15 +105,27 @@ def _has_other_weights(cfg: PretrainedCfg) -> bool:
     return bool(cfg.file or cfg.state_dict or cfg.url or cfg.hf_hub_id != tagged.hf_hub_id)
 
 
+def _sizes(cfg: PretrainedCfg, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A model is fed the size that it is built for, unless that is the size of a folder which says otherwise."""
+    if not kwargs.get("img_size"):
+        return {}
+    size = to_2tuple(kwargs["img_size"])
+    sizes = {"input_size": (cfg.input_size[0], *size)}
+    if not cfg.source:
+        return sizes
+    is_as_saved = size == to_2tuple((kwargs.get(SAVED_ARGS) or {}).get("img_size"))
+    was_set = size == tuple(cfg.test_input_size or ())[1:]  # by set_input_size, before the model was saved
+    return {} if is_as_saved and not was_set else sizes | {"test_input_size": None}
+
+
 def _differences(cfg: PretrainedCfg, pretrained: bool, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Where the config of this model differs from that of its name."""
     differences: dict[str, Any] = {"architecture": cfg.architecture}
-    if not pretrained or _has_other_weights(cfg):
+    if _has_other_weights(cfg):
         differences |= {"tag": None, "license": None}
-    # A model is fed the size that it is built for, unless that is the size of a folder which says otherwise.
-    size, saved_size = kwargs.get("img_size"), (kwargs.get(SAVED_ARGS) or {}).get("img_size")
-    if size and not (cfg.source and to_2tuple(size) == to_2tuple(saved_size)):
-        differences["input_size"] = (cfg.input_size[0], *to_2tuple(size))
+    if not pretrained:  # timm expects it to keep its tag
+        differences["license"] = None
+    differences |= _sizes(cfg, kwargs)
     # A config cannot hold a layer. So one that the name does not imply makes it a name that opens as no model.
     implied = variant_of(str(cfg.architecture)).layers
     for argument, (_, default) in LAYER_ARGUMENTS.items():
@@ -130,7 +142,7 @@ def build(model_class: type[SwinTransformer], name: str, pretrained: bool, **kwa
     out_indices = kwargs.pop("out_indices", tuple(range(len(kwargs["depths"]))))
     kwargs["feature_cfg"] = {"flatten_sequential": True, "out_indices": out_indices, **kwargs.pop("feature_cfg", {})}
     differences = _differences(cfg, pretrained, kwargs)
-    differences |= {key: overlay[key] for key in ("tag", "license", "input_size") if key in overlay}
+    differences |= {key: overlay[key] for key in ("tag", "license", "input_size", "test_input_size") if key in overlay}
 
     constructor: Any = model_class
     if pretrained:

@@ -126,8 +126,8 @@ class Trunk(SwinTransformer):
         """Swin's method. The new size is also the one that the model is saved and exported at."""
         super().set_input_size(img_size, *args, **kwargs)
         cfg = getattr(self, "pretrained_cfg", None)
-        if cfg and img_size is not None:
-            cfg["input_size"] = (cfg["input_size"][0], *self.patch_embed.img_size)  # type: ignore[misc]
+        if cfg and img_size is not None:  # timm expects input_size to stay that of the source
+            cfg["test_input_size"] = (cfg["input_size"][0], *self.patch_embed.img_size)  # type: ignore[misc]
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         """Swin's method. What the config says of the old head does not hold for the new one."""
