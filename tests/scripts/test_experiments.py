@@ -1,5 +1,5 @@
-import csv
 import gzip
+from collections import defaultdict
 from statistics import mean, stdev
 
 import numpy as np
@@ -129,65 +129,72 @@ def printed_table(*place):
     return {label: cells for label, *cells in rows}
 
 
-def runs(data, recipe, row, settings=""):
-    with (ROOT / "experiments" / "own_photos.csv").open(encoding="utf-8") as file:
-        fields = {"data": data, "recipe": recipe, "row": row, "settings": settings}
-        return [run for run in csv.DictReader(file) if fields.items() <= run.items()]
+@pytest.fixture
+def runs(script):
+    """The recorded runs, by their data, recipe, row and settings."""
+    runs = defaultdict(list)
+    for run in script("own_photos").read_runs(ROOT / "experiments" / "own_photos.csv"):
+        runs[run["data"], run["recipe"], run["row"], run["settings"]].append(run)
+    return runs
 
 
-def scores(*identity):
-    return [float(run["top1"]) for run in runs(*identity)]
+def scores(runs, data, recipe, row):
+    return [float(run["top1"]) for run in runs[data, recipe, row, ""]]
 
 
 def printed(*values):
     return ", ".join(f"{value:.1f}" for value in values)
 
 
-def means_of_six_sets(recipe, row):
-    return [mean(scores(data, recipe, row)) for data in SIX_SETS.values()]
+def means_of_six_sets(runs, recipe, row):
+    return [mean(scores(runs, data, recipe, row)) for data in SIX_SETS.values()]
 
 
-def test_the_scores_of_fit_in_the_docs_are_those_of_the_results():
+def test_the_scores_of_fit_in_the_docs_are_those_of_the_results(runs):
     models = (OURS, SWIN_22K, RESNET)
-    rows = {label: [printed(*scores(data, "fit", row)) for row in models] for label, data in SETS.items()}
-    rows["**Mean of these six**"] = [printed(mean(means_of_six_sets("fit", row))) for row in models]
+    rows = {label: [printed(*scores(runs, data, "fit", row)) for row in models] for label, data in SETS.items()}
+    rows["**Mean of these six**"] = [printed(mean(means_of_six_sets(runs, "fit", row))) for row in models]
     assert printed_table("Fit") == rows
-    gains = np.subtract(means_of_six_sets("fit", OURS), means_of_six_sets("fit", SWIN_22K))
+    gains = np.subtract(means_of_six_sets(runs, "fit", OURS), means_of_six_sets(runs, "fit", SWIN_22K))
     error = stdev(gains) / len(gains) ** 0.5
     assert f"by {mean(gains):.1f} points, with a standard error of {error:.1f}." in section("Fit")
 
 
-def test_the_reported_scores_in_the_docs_are_those_of_the_results():
+def test_the_reported_scores_in_the_docs_are_those_of_the_results(runs):
     objects = {"ETH-80, a subfolder for each object": "eth-80", "ETH-80, without subfolders": "eth-80-flat"}
     rows = {}
     for label, data in (SIX_SETS | objects).items():
-        (reported,) = runs(data, "fit", OURS, "cross-validated")
-        rows[label] = [printed(float(reported["top1"])), reported["interval"], printed(*scores(data, "fit", OURS))]
+        (reported,) = runs[data, "fit", OURS, "cross-validated"]
+        validated = scores(runs, data, "fit", OURS)
+        rows[label] = [printed(float(reported["top1"])), reported["interval"], printed(*validated)]
     assert printed_table("How near is the reported score?") == rows
 
 
-def test_the_scores_of_fine_tunes_in_the_docs_are_those_of_the_results():
+def test_the_scores_of_fine_tunes_in_the_docs_are_those_of_the_results(runs):
     rows = {}
     for label, data in SETS.items():
-        ours, swin = scores(data, "finetune", OURS), scores(data, "finetune", SWIN_22K)
+        ours, swin = scores(runs, data, "finetune", OURS), scores(runs, data, "finetune", SWIN_22K)
         rows[label] = [printed(*ours), printed(mean(ours)), printed(*swin), printed(mean(swin))]
     assert printed_table("Fine-tuning") == rows
 
 
-def test_the_scores_from_scratch_in_the_docs_are_those_of_the_results():
+def test_the_scores_from_scratch_in_the_docs_are_those_of_the_results(runs):
     rows = {}
     for label, row in {"`winter_vit_conv_nano`": "nano", "Narrow Swin": "narrow-swin", "ResNet": "resnet"}.items():
-        (run,) = runs("tiny-imagenet", "scratch", row)
-        fashion = scores("fashion-mnist", "scratch", row)
+        (run,) = runs["tiny-imagenet", "scratch", row, ""]
+        assert {each["epochs"] for each in [run, *runs["fashion-mnist", "scratch", row, ""]]} == {"10"}
+        fashion = scores(runs, "fashion-mnist", "scratch", row)
         rows[label] = [printed(float(run["top1"])), printed(float(run["seconds"]) / 60), printed(*fashion)]
     assert printed_table("From scratch") == rows
 
 
-def test_the_scores_in_the_readme_are_those_of_the_results():
+def test_the_scores_in_the_readme_are_those_of_the_results(runs):
     fit, finetune, scratch = printed_table("Where we lead, and where we do not", "README.md").values()
-    assert fit == [printed(mean(means_of_six_sets("fit", row))) for row in (OURS, SWIN_22K, RESNET)]
-    assert finetune[:2] == [printed(mean(means_of_six_sets("finetune", row))) for row in (OURS, SWIN_22K)]
-    assert scratch == [printed(*scores("tiny-imagenet", "scratch", row)) for row in ("nano", "narrow-swin", "resnet")]
+    assert fit == [printed(mean(means_of_six_sets(runs, "fit", row))) for row in (OURS, SWIN_22K, RESNET)]
+    assert finetune[:2] == [printed(mean(means_of_six_sets(runs, "finetune", row))) for row in (OURS, SWIN_22K)]
+    assert scratch == [
+        printed(*scores(runs, "tiny-imagenet", "scratch", row)) for row in ("nano", "narrow-swin", "resnet")
+    ]
 
 
 def test_make_eval(script, table, tmp_path):
